@@ -1,0 +1,211 @@
+"""The elementwise primitives: one row each, with the NumPy value and the derivative.
+
+A derivative rule takes the cotangent `g`, the result `y` and the arguments, and gives the
+cotangent of one argument.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from math import pi, sqrt
+from typing import Any
+
+import numpy as np
+
+from credent.errors import DataError, ModelError
+from credent.graph.axes import broadcast
+from credent.graph.node import PRIMITIVES, Node, Primitive, as_node, make
+
+Rule = Callable[..., Node] | None
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    value: Callable[..., Any]
+    # One rule an argument; None, or no entry, where the derivative is zero.
+    rules: tuple[Rule, ...] = ()
+    # "float", "bool", "int", or "same" to keep whole numbers whole.
+    kind: str = "float"
+    # The value is written in other primitives, and the compiler uses that same definition.
+    composite: bool = False
+
+
+def apply(op: str, *operands: Any) -> Node:
+    args = [as_node(operand) for operand in operands]
+    shape, axes = broadcast([(arg.shape, arg.axes) for arg in args])
+    kinds = [arg.kind for arg in args]
+    if "label" in kinds:
+        names = [name for arg in args if arg.kind == "label" for name in sorted(arg.attr.inputs)]
+        raise DataError(
+            f"{f'{names[0]!r}' if names else 'A value'} holds labels, not numbers, so it cannot be used in "
+            "arithmetic. Use it to index a variable declared with over=, or compare it: (column == 'label')."
+        )
+    kind = ELEMENTWISE[op].kind
+    if kind == "same":
+        carried = set(kinds[1:] if op == "where" else kinds)
+        kind = "float" if "float" in carried else "bool" if op == "where" and carried == {"bool"} else "int"
+    return make(op, args, shape, axes, kind)
+
+
+def _special(name: str) -> Callable[..., Any]:
+    """A function of scipy.special, imported on first use because the import is slow."""
+    return lambda *args: getattr(import_module("scipy.special"), name)(*args)
+
+
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _expit(x: Any) -> Any:
+    # It shares its exponential with softplus, of which it is the derivative.
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0.0, small, 1.0) / (1.0 + small)
+
+
+def _tanh(x: Any) -> Any:
+    shortfall = np.expm1(-2.0 * np.abs(x))
+    return np.where(x < 0.0, shortfall, -shortfall) / (shortfall + 2.0)
+
+
+def _sign(x: Any) -> Any:
+    return np.where(x > 0.0, 1.0, np.where(x < 0.0, -1.0, x))
+
+
+def _by_differences(op: str, position: int) -> Rule:
+    """The derivative in a positive shape parameter, for which no closed form exists.
+
+    Five points leave a relative error near 1e-10. An error in a gradient can only slow a
+    Metropolis-corrected sampler, never bias it.
+    """
+
+    def rule(g: Node, y: Node, *args: Node) -> Node:
+        at = args[position]
+        step = 2e-3 * np.minimum(at, np.sqrt(at))
+
+        def shifted(steps: float) -> Node:
+            return apply(op, *args[:position], at + steps * step, *args[position + 1 :])
+
+        return g * (8.0 * (shifted(1) - shifted(-1)) - (shifted(2) - shifted(-2))) / (12.0 * step)
+
+    return rule
+
+
+def _gamma_density(a: Node, x: Node) -> Node:
+    return np.exp((a - 1.0) * np.log(x) - x - lgamma(a))
+
+
+def _beta_density(a: Node, b: Node, x: Node) -> Node:
+    return np.exp((a - 1.0) * np.log(x) + (b - 1.0) * np.log1p(-x) + lgamma(a + b) - lgamma(a) - lgamma(b))
+
+
+def _undefined(g: Node, y: Node, *args: Node) -> Node:
+    raise ModelError(f"{y.op} has no derivative here, so its argument must not depend on a random variable.")
+
+
+ELEMENTWISE: dict[str, Elementwise] = {
+    "add": Elementwise(np.add, (lambda g, y, a, b: g, lambda g, y, a, b: g), "same"),
+    "subtract": Elementwise(np.subtract, (lambda g, y, a, b: g, lambda g, y, a, b: -g), "same"),
+    "multiply": Elementwise(np.multiply, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), "same"),
+    "divide": Elementwise(np.divide, (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)),
+    "negative": Elementwise(np.negative, (lambda g, y, x: -g,), "same"),
+    "power": Elementwise(
+        np.power,
+        (
+            lambda g, y, a, b: g * b * a ** (b - 1.0),
+            lambda g, y, a, b: g * y * np.log(np.where(a == 0.0, 1.0, a)),
+        ),
+    ),
+    "sqrt": Elementwise(np.sqrt, (lambda g, y, x: 0.5 * g / y,)),
+    "exp": Elementwise(np.exp, (lambda g, y, x: g * y,)),
+    "expm1": Elementwise(np.expm1, (lambda g, y, x: g * np.exp(x),)),
+    "log": Elementwise(np.log, (lambda g, y, x: g / x,)),
+    "log1p": Elementwise(np.log1p, (lambda g, y, x: g / (1.0 + x),)),
+    "absolute": Elementwise(np.abs, (lambda g, y, x: g * np.sign(x),), "same"),
+    "sign": Elementwise(_sign, kind="same", composite=True),
+    "floor": Elementwise(np.floor),
+    "rint": Elementwise(np.rint),
+    "trunc": Elementwise(np.trunc, kind="int"),
+    "maximum": Elementwise(
+        np.maximum,
+        (lambda g, y, a, b: np.where(a >= b, g, 0.0), lambda g, y, a, b: np.where(a >= b, 0.0, g)),
+        "same",
+    ),
+    "minimum": Elementwise(
+        np.minimum,
+        (lambda g, y, a, b: np.where(a <= b, g, 0.0), lambda g, y, a, b: np.where(a <= b, 0.0, g)),
+        "same",
+    ),
+    "where": Elementwise(
+        np.where,
+        (None, lambda g, y, c, a, b: np.where(c, g, 0.0), lambda g, y, c, a, b: np.where(c, 0.0, g)),
+        "same",
+    ),
+    "less": Elementwise(np.less, kind="bool"),
+    "less_equal": Elementwise(np.less_equal, kind="bool"),
+    "equal": Elementwise(np.equal, kind="bool"),
+    "not_equal": Elementwise(np.not_equal, kind="bool"),
+    "logical_and": Elementwise(np.logical_and, kind="bool"),
+    "logical_or": Elementwise(np.logical_or, kind="bool"),
+    "logical_not": Elementwise(np.logical_not, kind="bool"),
+    "hold": Elementwise(lambda x: x, composite=True),
+    "sin": Elementwise(np.sin, (lambda g, y, x: g * np.cos(x),)),
+    "cos": Elementwise(np.cos, (lambda g, y, x: -g * np.sin(x),)),
+    "arcsin": Elementwise(np.arcsin, (lambda g, y, x: g / np.sqrt(1.0 - x * x),)),
+    "arccos": Elementwise(np.arccos, (lambda g, y, x: -g / np.sqrt(1.0 - x * x),)),
+    "arcsinh": Elementwise(np.arcsinh, (lambda g, y, x: g / np.sqrt(1.0 + x * x),)),
+    "arctan2": Elementwise(
+        np.arctan2,
+        (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -g * a / (a * a + b * b)),
+    ),
+    "tanh": Elementwise(_tanh, (lambda g, y, x: g * (1.0 - y * y),), composite=True),
+    "softplus": Elementwise(_softplus, (lambda g, y, x: g * expit(x),), composite=True),
+    "expit": Elementwise(_expit, (lambda g, y, x: g * y * expit(-x),), composite=True),
+    "gammaln": Elementwise(_special("gammaln"), (lambda g, y, x: g * apply("psi", x),)),
+    "psi": Elementwise(_special("psi"), (_undefined,)),
+    "erf": Elementwise(_special("erf"), (lambda g, y, x: g * (2 / sqrt(pi)) * np.exp(-x * x),)),
+    "erfc": Elementwise(_special("erfc"), (lambda g, y, x: g * (-2 / sqrt(pi)) * np.exp(-x * x),)),
+    "log_ndtr": Elementwise(
+        _special("log_ndtr"), (lambda g, y, x: g * np.exp(-0.5 * x * x - y) / sqrt(2 * pi),)
+    ),
+    "ndtri": Elementwise(_special("ndtri"), (lambda g, y, p: g * sqrt(2 * pi) * np.exp(0.5 * y * y),)),
+    "gammainc": Elementwise(
+        _special("gammainc"), (_by_differences("gammainc", 0), lambda g, y, a, x: g * _gamma_density(a, x))
+    ),
+    "gammaincc": Elementwise(
+        _special("gammaincc"), (_by_differences("gammaincc", 0), lambda g, y, a, x: -g * _gamma_density(a, x))
+    ),
+    "betainc": Elementwise(
+        _special("betainc"),
+        (
+            _by_differences("betainc", 0),
+            _by_differences("betainc", 1),
+            lambda g, y, a, b, x: g * _beta_density(a, b, x),
+        ),
+    ),
+}
+
+softplus = partial(apply, "softplus")
+expit = partial(apply, "expit")
+lgamma = partial(apply, "gammaln")
+hold = partial(apply, "hold")
+
+
+def align(array: np.ndarray, rank: int) -> np.ndarray:
+    """Insert axes after the leading axis of draws, so that NumPy broadcasts as the graph does."""
+    return array.reshape(array.shape[:1] + (1,) * (rank + 1 - array.ndim) + array.shape[1:])
+
+
+def _value(node: Node, *arrays: np.ndarray) -> np.ndarray:
+    return ELEMENTWISE[node.op].value(
+        *(align(array, node.ndim).astype(float, copy=False) for array in arrays)
+    )
+
+
+def _pullback(node: Node, cotangent: Node, position: int) -> Node | None:
+    rules = ELEMENTWISE[node.op].rules
+    rule = rules[position] if position < len(rules) else None
+    return None if rule is None else rule(cotangent, node, *node.args)
+
+
+PRIMITIVES.update(dict.fromkeys(ELEMENTWISE, Primitive(_value, _pullback)))

@@ -1,0 +1,301 @@
+"""The one immutable node type, and the table of primitives that gives each node its meaning.
+
+A node is data (its value is known), a variable (a leaf with identity), or a primitive applied to
+other nodes. Work on data alone is done as soon as it is written, so it never reaches the compiler.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from credent.errors import ModelError
+from credent.graph.axes import PLAIN, Axes, Shape
+from credent.graph.clock import data_work
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """`value(node, *arrays)` works on arrays with a leading axis of draws.
+
+    `pullback(node, cotangent, position)` is the cotangent of one argument, or None for zero.
+    """
+
+    value: Callable[..., np.ndarray]
+    pullback: Callable[[Node, Node, int], Node | None]
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+class Source(NamedTuple):
+    """Where a data node came from."""
+
+    inputs: frozenset[str] = frozenset()
+    is_summary: bool = False
+    categories: np.ndarray | None = None
+
+
+LITERAL = Source()
+_KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+_DTYPES = {"bool": np.bool_, "int": np.int64, "float": np.float64}
+
+
+def _numpy(name: str, *args: Any, **keywords: Any) -> Any:
+    from credent.graph import numpy_api
+
+    return numpy_api.call(name, args, keywords)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **keywords: _numpy(name, self, *args, **keywords)
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    return lambda self, other: _numpy(name, other, self)
+
+
+class Node:
+    """A value in a model. It behaves as a NumPy array does, and records what is done to it."""
+
+    __slots__ = ("args", "attr", "axes", "kind", "op", "shape", "size", "value")
+    __pandas_priority__ = 5000
+
+    def __init__(
+        self,
+        op: str,
+        args: tuple[Node, ...],
+        shape: Shape,
+        axes: Axes | None = None,
+        kind: str = "float",
+        attr: Any = None,
+        value: Any = None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.axes: Axes = (PLAIN,) * len(shape) if axes is None else axes
+        self.kind = kind
+        self.attr = attr
+        self.value: np.ndarray = value
+
+    @property
+    def is_data(self) -> bool:
+        return self.op == "data"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.value.dtype if self.is_data else np.dtype(_DTYPES[self.kind])
+
+    @property
+    def T(self) -> Node:
+        return _numpy("transpose", self)
+
+    def equals(self, number: float) -> bool:
+        """Whether this is known to be the single number given."""
+        return self.op == "data" and self.size == 1 and self.value.item() == number
+
+    def __repr__(self) -> str:
+        label = self.attr if self.op == "variable" else self.op
+        return f"<graph value: {label}, shape {self.shape}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a scalar graph value")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Node]:
+        levels = self.axes[0].levels if self.shape else None
+        return (self[key] for key in (range(len(self)) if levels is None else levels.labels))
+
+    def __getitem__(self, key: Any) -> Node:
+        return _numpy("getitem", self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ModelError(
+            "Graph values cannot be changed in place. Build the new value with np.where, np.stack "
+            "or np.concatenate."
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError(
+            "`if`, `and`, `or`, `not`, min() and max() cannot test a graph value. Write "
+            "np.where(condition, a, b), the operators &, | and ~, or np.minimum and np.maximum."
+        )
+
+    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise ModelError(
+            "A graph value cannot become a plain array. Use it as it is in NumPy's functions; write "
+            "np.stack([a, b]) for np.array([a, b]), and cr.constant(table)[index] for table[index]."
+        )
+
+    def item(self) -> Any:
+        if not self.is_data or self.size != 1:
+            raise ModelError(
+                "This graph value is not one known number. Use NumPy's functions in place of the math "
+                "module's, and cr.constant(values)[index] to look a value up in a list."
+            )
+        return self.value.item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return self.item().__index__()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
+        from credent.graph import numpy_api
+
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return numpy_api.call(name, args, keywords, getattr(ufunc, method))
+
+    def __array_function__(self, function: Callable, types: Any, args: tuple, keywords: dict) -> Any:
+        from credent.graph import numpy_api
+
+        return numpy_api.call(function.__name__, args, keywords, function)
+
+    def reshape(self, *shape: Any) -> Node:
+        return _numpy("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    __hash__ = object.__hash__
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("absolute"), _method("invert")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")
+    sum, mean, prod, cumsum = _method("sum"), _method("mean"), _method("prod"), _method("cumsum")
+    std, var, min, max = _method("std"), _method("var"), _method("min"), _method("max")
+    any, all, dot, clip = _method("any"), _method("all"), _method("dot"), _method("clip")
+    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
+    astype, transpose, round = _method("astype"), _method("transpose"), _method("round")
+
+
+def data(value: Any, axes: Axes | None = None, source: Source = LITERAL) -> Node:
+    array = np.asarray(value)
+    return Node("data", (), array.shape, axes, _KINDS.get(array.dtype.kind, "label"), source, array)
+
+
+def variable(name: str, shape: Shape = (), axes: Axes | None = None, kind: str = "float") -> Node:
+    return Node("variable", (), shape, axes, kind, name)
+
+
+def as_node(value: Any) -> Node:
+    """A graph value from a number, an array, or a nested list that may hold graph values."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, float | int):
+        return data(value)
+    if isinstance(value, list | tuple) and any(isinstance(item, Node | list | tuple) for item in value):
+        return _numpy("stack", [as_node(item) for item in value])
+    # A copy, so that changing the caller's array later does not change the model.
+    array = np.array(value)
+    if array.dtype.kind == "O" and array.ndim == 0 and not hasattr(value, "isoformat"):
+        remedy = (
+            "Assign the distribution to the model first (m.x = ...) and use m.x."
+            if hasattr(value, "logpdf")
+            else "Use a number, an array or a graph value."
+        )
+        raise ModelError(f"A {type(value).__name__} cannot be used as a number. {remedy}")
+    return data(array)
+
+
+def source_of(args: Iterable[Node]) -> Source:
+    """The source of a value computed from these data nodes."""
+    sources = [arg.attr for arg in args if arg.attr is not LITERAL]
+    if not sources:
+        return LITERAL
+    inputs = frozenset().union(*(source.inputs for source in sources))
+    return Source(inputs, all(source.is_summary for source in sources))
+
+
+def settle(value: np.ndarray, kind: str) -> np.ndarray:
+    """Arithmetic runs in float64, so integers never wrap; this restores the type users expect."""
+    value = np.asarray(value)
+    if kind == "label" or (kind == "int" and value.dtype.kind == "f" and not np.all(np.abs(value) < 2.0**63)):
+        return value
+    return value.astype(_DTYPES[kind], copy=False)
+
+
+def make(
+    op: str,
+    args: Sequence[Node],
+    shape: Shape,
+    axes: Axes | None = None,
+    kind: str = "float",
+    attr: Any = None,
+) -> Node:
+    """Apply a primitive, at once if all its arguments are data."""
+    node = Node(op, tuple(args), shape, axes, kind, attr)
+    for arg in args:
+        if arg.op != "data":
+            return node
+    with data_work, np.errstate(all="ignore"):
+        value = PRIMITIVES[op].value(node, *(arg.value[None] for arg in args))[0, ...]
+        return data(settle(value, kind), node.axes, source_of(args))
+
+
+def with_args(node: Node, args: Sequence[Node]) -> Node:
+    """The same operation on other arguments of the same shapes."""
+    if all(new is old for new, old in zip(args, node.args, strict=True)):
+        return node
+    return make(node.op, args, node.shape, node.axes, node.kind, node.attr)
+
+
+def ancestors(roots: Iterable[Node], known: Any = ()) -> list[Node]:
+    """The roots and all they depend on, arguments first. The walk does not enter `known` nodes."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    # An explicit stack, because a Python loop in a model makes chains deeper than the call stack.
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen and node not in known:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def variables_in(roots: Iterable[Node]) -> list[Node]:
+    return [node for node in ancestors(roots) if node.op == "variable"]
+
+
+class Substitution:
+    """Replaces nodes wherever they occur. Shared parts stay shared from one call to the next."""
+
+    def __init__(self, replacements: dict[Node, Node] | None = None) -> None:
+        self._done = dict(replacements or {})
+
+    def __setitem__(self, old: Node, new: Node) -> None:
+        self._done[old] = new
+
+    def __call__(self, root: Node) -> Node:
+        done = self._done
+        for node in ancestors([root], done):
+            done[node] = with_args(node, [done[arg] for arg in node.args])
+        return done[root]
