@@ -1,0 +1,5 @@
+"""The `credent` command."""
+
+from credent.cli.commands import main
+
+__all__ = ["main"]
