@@ -88,13 +88,13 @@ ACCURACY = {
         ],
     ),
     "log1p_of_fraction": (mp.log1p, 2, [evenly(0, 1), by_magnitude(TINY, 1), by_magnitude(1e-18, 1)]),
-    "gammaln": (mp.loggamma, 8, [*POSITIVE, evenly(0, 3), evenly(3, 30), around(0.75, 1, 2, 5)]),
+    "gammaln": (mp.loggamma, 7, [*POSITIVE, evenly(0, 3), evenly(3, 30), around(0.75, 1, 2, 5)]),
     "psi": (mp.digamma, 4, [by_magnitude(1e-308, 1e308), POSITIVE[2], evenly(0, 3), evenly(3, 50)]),
     "erf": (mp.erf, 2, [evenly(-7, 7), evenly(-1.5, 1.5), around(1, -1), *SMALL]),
-    "erfc": (mp.erfc, 8, [evenly(-7, 7), evenly(7, 26), evenly(26, 29), *SMALL]),
+    "erfc": (mp.erfc, 5, [evenly(-7, 7), evenly(7, 26), evenly(26, 29), *SMALL]),
     "log_ndtr": (
         exact_log_ndtr,
-        8,
+        6,
         [evenly(-40, 40), evenly(-4, 9), by_magnitude(-10, -1e25), by_magnitude(-1e25, -1e154), *SMALL[2:]],
     ),
 }

@@ -16,6 +16,7 @@ _EXPONENT_BIAS = 1023
 # Adding this to a float rounds it to a whole number, which then sits in the low bits of the sum.
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 # log(2) in two pieces. The first has 40 bits, so its product with any exponent is exact.
+# The second is positive, which log1p(-0) relies on for its sign.
 _LOG_2_HEAD = float.fromhex("0x1.62e42fefa2p-1")
 _LOG_2_TAIL = float.fromhex("0x1.9ef35793c7673p-41")
 

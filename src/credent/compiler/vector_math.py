@@ -28,6 +28,8 @@ __all__ = ["VECTOR_FUNCTIONS", "exp_of_negative", "log1p_of_fraction"]
 
 # (log(2 pi) - 1) / 2
 _STIRLING_CONSTANT = 0.4189385332046727
+# sqrt(math.pi) is one ulp below this.
+_SQRT_PI = 1.772453850905516
 
 
 def gammaln(x: Lanes) -> Lanes:
@@ -48,18 +50,20 @@ def gammaln(x: Lanes) -> Lanes:
 
 def psi(x: Lanes) -> Lanes:
     """NaN for x < 0, like gammaln. Near the zero at 1.46 the error is absolute, not relative."""
-    # One formula serves every x: log(x + 4) - P(x) / Q(x) - 1 / x. Past the limit only the logarithm counts.
+    # One formula serves every x: log(x + 2) - P(x) / Q(x) - 1 / x. Past the limit only the logarithm counts.
     t = at_most(x, 1e20)
-    denominator = polynomial(t, fitted.PSI_DENOMINATOR)
-    shortfall = multiply_add(t, polynomial(t, fitted.PSI_NUMERATOR), denominator) / (t * denominator)
-    value = x.equals(inf).select(x, log_of_normal(x + 4.0) - shortfall)
+    excess = polynomial(t, fitted.PSI_NUMERATOR) / polynomial(t, fitted.PSI_DENOMINATOR)
+    # Putting 1 / x over the same denominator costs over an ulp, and was no faster on a CPU.
+    value = x.equals(inf).select(x, log_of_normal(x + 2.0) - excess - 1.0 / x)
     return (x < 0.0).select(nan, value)
 
 
 def _erfcx(x: Lanes, factor: float = 1.0) -> Lanes:
     """factor exp(x^2) erfc(x) for x in [0, 1e20] or NaN, where the factor is a power of two."""
-    numerator = polynomial(x, [factor * coefficient for coefficient in fitted.ERFCX_NUMERATOR])
-    return numerator / polynomial(x, fitted.ERFCX_DENOMINATOR)
+    # As 1 / (sqrt(pi) x + P / Q), the rounding errors of the long polynomials fade where x is large.
+    p = polynomial(x, [coefficient / factor for coefficient in fitted.ERFCX_NUMERATOR])
+    q = polynomial(x, fitted.ERFCX_DENOMINATOR)
+    return q / multiply_add(x * (_SQRT_PI / factor), q, p)
 
 
 def _gaussian(x: Lanes, rate: float) -> Lanes:
