@@ -1,0 +1,50 @@
+"""Density, support, tails and draws of each distribution, written once in graph primitives."""
+
+from credent.distributions.base import Distribution
+from credent.distributions.beta import Beta
+from credent.distributions.counts import Geometric, NegativeBinomial, Poisson
+from credent.distributions.flat import DiscreteUniform, Flat, HalfFlat, Uniform
+from credent.distributions.positive import (
+    Exponential,
+    Gamma,
+    HalfCauchy,
+    HalfNormal,
+    InverseGamma,
+    LogNormal,
+    Weibull,
+)
+from credent.distributions.symmetric import Cauchy, Laplace, Logistic, Normal, StudentT
+from credent.distributions.tabulated import Categorical, Finite, OrderedLogistic
+from credent.distributions.trials import Bernoulli, BetaBinomial, Binomial
+from credent.distributions.truncated import Truncated
+
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
+    "DiscreteUniform",
+    "Distribution",
+    "Exponential",
+    "Finite",
+    "Flat",
+    "Gamma",
+    "Geometric",
+    "HalfCauchy",
+    "HalfFlat",
+    "HalfNormal",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
+    "NegativeBinomial",
+    "Normal",
+    "OrderedLogistic",
+    "Poisson",
+    "StudentT",
+    "Truncated",
+    "Uniform",
+    "Weibull",
+]

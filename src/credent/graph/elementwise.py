@@ -99,6 +99,23 @@ def _beta_density(a: Node, b: Node, x: Node) -> Node:
     return np.exp((a - 1.0) * np.log(x) + (b - 1.0) * np.log1p(-x) + lgamma(a + b) - lgamma(a) - lgamma(b))
 
 
+def _inverse(name: str, forward: str, shapes: int) -> Elementwise:
+    """The inverse of `forward` in its last argument, differentiated implicitly."""
+
+    def slope(position: int, g: Any, x: Node, args: tuple[Node, ...]) -> Node:
+        rule = ELEMENTWISE[forward].rules[position]
+        assert rule is not None
+        return rule(g, args[-1], *args[:-1], x)
+
+    def by_probability(g: Node, x: Node, *args: Node) -> Node:
+        return g / slope(shapes, 1.0, x, args)
+
+    def by_shape(position: int) -> Rule:
+        return lambda g, x, *args: slope(position, -by_probability(g, x, *args), x, args)
+
+    return Elementwise(_special(name), (*map(by_shape, range(shapes)), by_probability))
+
+
 def _undefined(g: Node, y: Node, *args: Node) -> Node:
     raise ModelError(f"{y.op} has no derivative here, so its argument must not depend on a random variable.")
 
@@ -131,9 +148,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
         (lambda g, y, a, b: np.where(a >= b, g, 0.0), lambda g, y, a, b: np.where(a >= b, 0.0, g)),
         "same",
     ),
+    # At a tie maximum follows a and minimum follows b, so that a formula in both has the right derivative.
     "minimum": Elementwise(
         np.minimum,
-        (lambda g, y, a, b: np.where(a <= b, g, 0.0), lambda g, y, a, b: np.where(a <= b, 0.0, g)),
+        (lambda g, y, a, b: np.where(a < b, g, 0.0), lambda g, y, a, b: np.where(a < b, 0.0, g)),
         "same",
     ),
     "where": Elementwise(
@@ -165,6 +183,9 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "psi": Elementwise(_special("psi"), (_undefined,)),
     "erf": Elementwise(_special("erf"), (lambda g, y, x: g * (2 / sqrt(pi)) * np.exp(-x * x),)),
     "erfc": Elementwise(_special("erfc"), (lambda g, y, x: g * (-2 / sqrt(pi)) * np.exp(-x * x),)),
+    "erfinv": _inverse("erfinv", "erf", 0),
+    "ndtr": Elementwise(_special("ndtr"), (lambda g, y, x: g * np.exp(-0.5 * x * x) / sqrt(2 * pi),)),
+    "ndtri_exp": _inverse("ndtri_exp", "log_ndtr", 0),
     "log_ndtr": Elementwise(
         _special("log_ndtr"), (lambda g, y, x: g * np.exp(-0.5 * x * x - y) / sqrt(2 * pi),)
     ),
@@ -183,6 +204,18 @@ ELEMENTWISE: dict[str, Elementwise] = {
             lambda g, y, a, b, x: g * _beta_density(a, b, x),
         ),
     ),
+    "betaincc": Elementwise(
+        _special("betaincc"),
+        (
+            _by_differences("betaincc", 0),
+            _by_differences("betaincc", 1),
+            lambda g, y, a, b, x: -g * _beta_density(a, b, x),
+        ),
+    ),
+    "gammaincinv": _inverse("gammaincinv", "gammainc", 1),
+    "gammainccinv": _inverse("gammainccinv", "gammaincc", 1),
+    "betaincinv": _inverse("betaincinv", "betainc", 2),
+    "betainccinv": _inverse("betainccinv", "betaincc", 2),
 }
 
 softplus = partial(apply, "softplus")

@@ -46,7 +46,7 @@ def _logaddexp(a: Any, b: Any) -> Node:
     return larger + softplus(np.where(larger == -np.inf, -np.inf, np.minimum(a, b) - larger))
 
 
-def _times_unless_zero(x: Any, y: Node) -> Node:
+def times_unless_zero(x: Any, y: Node) -> Node:
     """x * y, taking 0 * inf as 0."""
     x = as_node(x)
     if x.is_data and x.value.all():
@@ -97,12 +97,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expit": expit,
     "log_expit": lambda x: -softplus(-x),
     "logit": lambda p: np.log(p) - np.log1p(-p),
-    "ndtr": lambda x: 0.5 * apply("erfc", -x / math.sqrt(2)),
     "loggamma": lgamma,
     "gamma": lambda x: np.exp(lgamma(x)) * np.where(x > 0, 1.0, np.sign(np.sin(np.pi * x))),
     "betaln": lambda a, b: lgamma(a) + lgamma(b) - lgamma(a + b),
-    "xlogy": lambda x, y: _times_unless_zero(x, apply("log", y)),
-    "xlog1py": lambda x, y: _times_unless_zero(x, apply("log1p", y)),
+    "xlogy": lambda x, y: times_unless_zero(x, apply("log", y)),
+    "xlog1py": lambda x, y: times_unless_zero(x, apply("log1p", y)),
 }
 
 _SUMMARIES = frozenset(
