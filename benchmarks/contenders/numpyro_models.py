@@ -1,0 +1,109 @@
+"""NumPyro's models, in float64, with one host device per chain."""
+
+from time import perf_counter
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import sample as draw
+from numpyro.infer import MCMC, NUTS
+
+from . import CHAINS, Fit
+
+numpyro.set_host_device_count(CHAINS)
+numpyro.enable_x64()
+numpyro.enable_validation(False)
+
+
+def prepare(model, data, job):
+    def chain(key):
+        kernel = NUTS(model, dense_mass=job.metric == "dense", target_accept_prob=job.target_accept)
+        mcmc = MCMC(kernel, num_warmup=1000, num_samples=job.draws, progress_bar=False)
+        mcmc.run(key, job.form, **data)
+        return mcmc.get_samples(), mcmc.get_extra_fields()["diverging"]
+
+    def keys(seed):
+        return np.asarray(jax.random.split(jax.random.PRNGKey(seed), CHAINS))
+
+    # `MCMC.run` with parallel chains traces and compiles again at every call, so timing a second call would
+    # count that. This is the same `pmap`, compiled ahead of time: the executable cannot compile anything.
+    chains = jax.pmap(chain).lower(keys(0)).compile()
+
+    def sample(seed):
+        chain_keys = keys(seed)
+        start = perf_counter()
+        draws, diverging = jax.block_until_ready(chains(chain_keys))
+        seconds = perf_counter() - start
+        return Fit(jax.device_get(draws), seconds, int(np.asarray(diverging).sum()))
+
+    return sample
+
+
+def flat(*shape, support=dist.constraints.real):
+    return dist.ImproperUniform(support, (), shape)
+
+
+def linear(X, beta):
+    """`X @ beta` with each column contiguous, which XLA runs faster than rows or a sum of columns."""
+    return beta @ X.T.copy()
+
+
+def group_effect(name, mean, sd, size, centred):
+    if centred:
+        return draw(name, dist.Normal(mean, sd).expand([size]))
+    return numpyro.deterministic(name, mean + sd * draw(f"{name}_raw", dist.Normal().expand([size])))
+
+
+def kidiq(form, mom_iq, y):
+    beta = draw("beta", flat(2))
+    draw("y", dist.Normal(beta[0] + beta[1] * mom_iq, draw("sigma", dist.HalfCauchy(2.5))), obs=y)
+
+
+def earnings(form, X, y):
+    beta = draw("beta", flat(X.shape[1]))
+    sigma = draw("sigma", flat(support=dist.constraints.positive))
+    draw("y", dist.Normal(linear(X, beta), sigma), obs=y)
+
+
+def sblrc(form, X, y):
+    beta = draw("beta", dist.Normal(0, 10).expand([X.shape[1]]))
+    draw("y", dist.Normal(linear(X, beta), draw("sigma", dist.HalfNormal(10))), obs=y)
+
+
+def diamonds(form, X, y):
+    b = draw("b", dist.Normal(0, 1).expand([X.shape[1]]))
+    intercept = draw("Intercept", dist.StudentT(3, 8, 10))
+    sigma = draw("sigma", dist.FoldedDistribution(dist.StudentT(3, 0, 10)))
+    draw("y", dist.Normal(intercept + linear(X, b), sigma), obs=y)
+
+
+def autoregression(form, X, y):
+    alpha = draw("alpha", dist.Normal(0, 10))
+    beta = draw("beta", dist.Normal(0, 10).expand([X.shape[1]]))
+    draw("y", dist.Normal(alpha + linear(X, beta), draw("sigma", dist.HalfCauchy(2.5))), obs=y)
+
+
+def wells(form, X, y):
+    draw("y", dist.Bernoulli(logits=linear(X, draw("beta", flat(X.shape[1])))), obs=y)
+
+
+def logistic(form, X, y):
+    beta = draw("beta", dist.Normal(0, 2.5).expand([X.shape[1]]))
+    draw("y", dist.Bernoulli(logits=linear(X, beta)), obs=y)
+
+
+def radon(form, county, floor_measure, y):
+    size = int(county.max()) + 1
+    mu_alpha, mu_beta = (draw(name, dist.Normal(0, 10)) for name in ("mu_alpha", "mu_beta"))
+    sigma_alpha, sigma_beta, sigma_y = (
+        draw(name, dist.HalfNormal(1)) for name in ("sigma_alpha", "sigma_beta", "sigma_y")
+    )
+    alpha = group_effect("alpha", mu_alpha, sigma_alpha, size, form != "non-centred")
+    beta = group_effect("beta", mu_beta, sigma_beta, size, form == "centred")
+    draw("y", dist.Normal(alpha[county] + beta[county] * floor_measure, sigma_y), obs=y)
+
+
+def eight_schools(form, sigma, y):
+    mu, tau = draw("mu", dist.Normal(0, 5)), draw("tau", dist.HalfCauchy(5))
+    draw("y", dist.Normal(group_effect("theta", mu, tau, len(y), form == "centred"), sigma), obs=y)

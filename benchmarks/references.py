@@ -1,0 +1,48 @@
+"""The answer that each fit is held to: posteriordb's draws, or else a long run of a peer, cached."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import processes
+from answers import RHAT_LIMIT, Summary, summarise
+from contenders import Job
+from posteriors import POSTERIORS, Arrays, read_zipped_json
+
+CACHE = processes.HERE / ".cache"
+
+
+def reference(name: str, data: Arrays, folder: Path, peer_python: Callable[[], Path]) -> Summary:
+    posterior = POSTERIORS[name]
+    if posterior.reference:
+        chains = read_zipped_json(folder, f"reference_posteriors/draws/draws/{posterior.reference}")
+        return summarise({key: np.array([chain[key] for chain in chains]) for key in chains[0]})
+    digest = hashlib.sha256(b"".join(value.tobytes() for value in data.values())).hexdigest()
+    path = CACHE / f"{name}-{digest[:12]}.json"
+    if not path.exists():
+        summary = long_run(name, data, peer_python())
+        CACHE.mkdir(exist_ok=True)
+        path.write_text(json.dumps(summary))
+    return json.loads(path.read_text())
+
+
+def long_run(name: str, data: Arrays, peer_python: Path) -> Summary:
+    print(f"{name}: making the reference with a long run of nutpie, once.", file=sys.stderr)
+    form = POSTERIORS[name].forms[0]
+    # Seed 0 is never raced, so no contender shares its random numbers with the reference.
+    job = Job("nutpie", name, "diagonal", form, (0,), limit=3600, draws=5000, target_accept=0.9)
+    outcome = processes.run(job, data, peer_python)
+    if outcome.problem:
+        sys.exit(f"The reference run for {name} {outcome.problem}")
+    [(facts, draws)] = outcome.fits
+    summary = summarise(draws)
+    rhat = np.max([row["rhat"] for row in summary.values()])
+    if facts["divergences"] or not rhat < RHAT_LIMIT:
+        sys.exit(
+            f"The reference run for {name} is unsound: R-hat {rhat:.3f}, {facts['divergences']} divergent."
+        )
+    return summary

@@ -1,0 +1,40 @@
+"""One contender's process: `worker.py FOLDER` does the job in FOLDER and leaves one result there per seed."""
+
+import faulthandler
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from contenders import COMPILE_LIMIT, Job
+from posteriors import POSTERIORS
+
+
+def main(folder: Path) -> None:
+    job = Job(**json.loads((folder / "job.json").read_text()))
+    posterior = POSTERIORS[job.posterior]
+    # faulthandler's watchdog is a C thread, so it ends the process even while a sampler holds the GIL.
+    faulthandler.dump_traceback_later(COMPILE_LIMIT, exit=True)
+    module = importlib.import_module(f"contenders.{job.contender}_models")
+    sample = module.prepare(getattr(module, posterior.model), dict(np.load(folder / "data.npz")), job)
+    (folder / "prepared").touch()
+    for seed in job.seeds:
+        faulthandler.dump_traceback_later(job.limit, exit=True)
+        fit = sample(seed)
+        facts = {
+            "seed": seed,
+            "finished": time.time(),
+            "seconds": fit.seconds,
+            "divergences": fit.divergences,
+            "timings": fit.timings,
+        }
+        np.savez(folder / f"{seed}.npz", **{name: fit.draws[name] for name in posterior.variables})
+        (folder / f"{seed}.json").write_text(json.dumps(facts))
+    faulthandler.cancel_dump_traceback_later()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
