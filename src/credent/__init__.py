@@ -1,0 +1,40 @@
+"""Bayesian inference: write the model once, and get a checked posterior in milliseconds."""
+
+from credent import distributions
+from credent.distributions import *  # noqa: F403
+from credent.errors import CredentError, DataError, FitError, ModelError, ShapeError, UnknownNameError
+from credent.fitting.model import Model, Problem, load, model
+from credent.graph.array_functions import logsumexp, softmax
+from credent.graph.node import as_node as constant
+from credent.language.labels import levels, per, rows
+from credent.language.trace import Factor
+from credent.results.diagnostics import ConvergenceWarning, Diagnostics
+from credent.results.draws import Draws
+from credent.results.posterior import Posterior
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "CredentError",
+    "DataError",
+    "Diagnostics",
+    "Draws",
+    "Factor",
+    "FitError",
+    "Model",
+    "ModelError",
+    "Posterior",
+    "Problem",
+    "ShapeError",
+    "UnknownNameError",
+    "constant",
+    "levels",
+    "load",
+    "logsumexp",
+    "model",
+    "per",
+    "rows",
+    "softmax",
+]
+__all__ += distributions.__all__

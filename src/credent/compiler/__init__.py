@@ -1,0 +1,1 @@
+"""Compiles graphs to vector machine code, through LLVM."""

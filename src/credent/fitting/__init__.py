@@ -1,0 +1,1 @@
+"""The thin layer that joins language, planner, compiler, engines and results."""

@@ -65,7 +65,7 @@ def softmax(x: Any, axis: int = -1) -> Node:
     return np.exp(x - logsumexp(x, axis, keepdims=True))
 
 
-def _along(x: Node, axis: int, part: Any) -> Node:
+def along(x: Node, axis: int, part: Any) -> Node:
     """Pick by position along one axis, whatever its labels."""
     plain = structural.reshape(
         x, x.shape, tuple(a.by_position() if at == axis else a for at, a in enumerate(x.axes))
@@ -82,20 +82,20 @@ def _cumprod(x: Node, axis: int | None = None) -> Node:
     x, axis = _one_axis(x, axis)
     axes, reach = x.axes, 1
     while reach < x.shape[axis]:
-        later = _along(x, axis, slice(reach, None)) * _along(x, axis, slice(None, -reach))
-        x, reach = _concatenate([_along(x, axis, slice(reach)), later], axis), 2 * reach
+        later = along(x, axis, slice(reach, None)) * along(x, axis, slice(None, -reach))
+        x, reach = _concatenate([along(x, axis, slice(reach)), later], axis), 2 * reach
     return structural.reshape(x, x.shape, axes)
 
 
 def _prod(x: Node, axis: int | None = None) -> Node:
     x, axis = _one_axis(x, axis)
-    return _along(_cumprod(x, axis), axis, -1)
+    return along(_cumprod(x, axis), axis, -1)
 
 
 def _diff(x: Node, n: int = 1, axis: int = -1) -> Node:
     x, axis = _one_axis(x, axis)
     for _ in range(n):
-        x = _along(x, axis, slice(1, None)) - _along(x, axis, slice(None, -1))
+        x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
     return x
 
 

@@ -184,7 +184,11 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "erf": Elementwise(_special("erf"), (lambda g, y, x: g * (2 / sqrt(pi)) * np.exp(-x * x),)),
     "erfc": Elementwise(_special("erfc"), (lambda g, y, x: g * (-2 / sqrt(pi)) * np.exp(-x * x),)),
     "erfinv": _inverse("erfinv", "erf", 0),
-    "ndtr": Elementwise(_special("ndtr"), (lambda g, y, x: g * np.exp(-0.5 * x * x) / sqrt(2 * pi),)),
+    "ndtr": Elementwise(
+        lambda x: 0.5 * _special("erfc")(-x / sqrt(2)),
+        (lambda g, y, x: g * np.exp(-0.5 * x * x) / sqrt(2 * pi),),
+        composite=True,
+    ),
     "ndtri_exp": _inverse("ndtri_exp", "log_ndtr", 0),
     "log_ndtr": Elementwise(
         _special("log_ndtr"), (lambda g, y, x: g * np.exp(-0.5 * x * x - y) / sqrt(2 * pi),)

@@ -102,6 +102,8 @@ def reduce(op: str, x: Node, over: Sequence[int] | None = None) -> Node:
     over = tuple(range(x.ndim)) if over is None else tuple(sorted(over))
     if not over:
         return x
+    if op == "max" and len(over) > 1:
+        return reduce(op, reduce(op, x, over[-1:]), over[:-1])
     kind = "int" if x.kind == "bool" else x.kind
     return make(op, (x,), _without(x.shape, over), _without(x.axes, over), kind, over)
 

@@ -1,0 +1,1 @@
+"""From a conditioned model to the density that is sampled, by rewrites that keep the posterior."""

@@ -1,0 +1,1 @@
+"""Posteriors: summaries, checks, prediction and files."""

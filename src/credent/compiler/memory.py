@@ -1,0 +1,102 @@
+"""Where a program keeps things: a workspace for each caller, and a table that all callers share.
+
+Sizes, offsets and addresses go in the table and numbers go in the workspace, so the code does not
+depend on them, and a model that meets new data needs no new code.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from credent.compiler.ir import Function, Lanes
+from credent.graph.node import Node
+
+# The widest vector. A loop may read this far past the end of a buffer.
+PADDING = 8
+
+
+def _padded(size: int) -> int:
+    return -(-size // PADDING) * PADDING
+
+
+class Memory:
+    """The workspace holds, in order: inputs, outputs, sums that start at zero, and everything else."""
+
+    def __init__(
+        self,
+        function: Function,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        sums: Sequence[Node],
+    ) -> None:
+        self.function = function
+        self.table: list[int] = []
+        self.arrays: list[np.ndarray] = []
+        self.offsets: dict[Node, int] = {}
+        self._pointers: dict[Node, str] = {}
+        self._numbers: list[float] = []
+        self._lay_out(inputs, 0)
+        self.input_size = sum(node.size for node in inputs)
+        self.output_start = _padded(self.input_size + PADDING)
+        self._lay_out(outputs, self.output_start)
+        self.output_size = sum(node.size for node in outputs)
+        self.size = _padded(self.output_start + self.output_size + PADDING)
+        for node in sums:
+            self.offset(node)
+        start = function.offset("%workspace", self.entry(self.output_start).name)
+        length = self.entry(8 * (self.size - self.output_start))
+        function.call(
+            "llvm.memset.p0.i64", "void", [("ptr", start), ("i8", "0"), ("i64", length.name), ("i1", "0")]
+        )
+        self._numbers_entry = len(self.table)
+        self._numbers_pointer = self.address(np.zeros(1))
+
+    def _lay_out(self, nodes: Sequence[Node], start: int) -> None:
+        """Place nodes end to end. A row of scalars shares one entry of the table."""
+        base, step = None, 0
+        for node in nodes:
+            if base is None:
+                base, step = self.function.offset("%workspace", self.entry(start).name), 0
+            self.offsets[node], self._pointers[node] = start, self.function.offset(base, step)
+            base, step, start = (base if node.size == 1 else None), step + 1, start + node.size
+
+    def entry(self, number: int) -> Lanes:
+        """An integer that the code reads from the table."""
+        self.table.append(number)
+        return self.function.load(self.function.offset("%table", len(self.table) - 1, "i64"), "i64")
+
+    def address(self, array: np.ndarray) -> str:
+        """A pointer to an array that is only read."""
+        self.arrays.append(array)
+        return self.function.let(f"inttoptr i64 {self.entry(array.ctypes.data).name} to ptr")
+
+    def number(self, value: float) -> Lanes:
+        if abs(value) in (0.0, 0.5, 1.0, 2.0, np.inf):
+            return self.function.constant(value)
+        self._numbers.append(value)
+        return self.function.load(self.function.offset(self._numbers_pointer, len(self._numbers) - 1))
+
+    def reserve(self, size: int) -> int:
+        start, self.size = self.size, self.size + _padded(size)
+        return start
+
+    def offset(self, node: Node) -> int:
+        if node not in self.offsets:
+            self.offsets[node] = self.reserve(node.size)
+        return self.offsets[node]
+
+    def pointer(self, node: Node) -> str:
+        """Where a node's elements start. Ask outside loops, so that the result can be used anywhere after."""
+        if node not in self._pointers:
+            if node.is_data and node not in self.offsets:
+                self._pointers[node] = self.address(np.ascontiguousarray(node.value, float))
+            else:
+                self._pointers[node] = self.function.offset("%workspace", self.entry(self.offset(node)).name)
+        return self._pointers[node]
+
+    def finish(self) -> np.ndarray:
+        """The table, once all code has been written."""
+        self.size += PADDING
+        self.arrays.append(np.array([*self._numbers, 0.0]))
+        self.table[self._numbers_entry] = self.arrays[-1].ctypes.data
+        return np.array(self.table, np.int64)

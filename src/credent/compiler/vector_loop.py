@@ -1,0 +1,309 @@
+"""Emits one loop as explicit vector code for the CPU.
+
+for each run:
+    while several whole blocks remain: do them side by side
+    while rows remain: do one block, masking the lanes past the end
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+
+import numpy as np
+
+from credent.compiler import operations
+from credent.compiler.body import Body, element_at, gather, index_key, is_random, safe_positions
+from credent.compiler.ir import Cell, Lanes, join, literal
+from credent.compiler.layout import Pattern, arrange
+from credent.compiler.memory import Memory
+from credent.compiler.schedule import Index, Loop, Task, index_array
+from credent.graph.clock import data_work
+from credent.graph.node import Node
+
+# Below this many rows a loop is compiled for size, not speed.
+_SHORTEST_HOT_LOOP = 48
+_MOST_UNROLLED_COLUMNS = 8
+_OPERATIONS_IN_A_FUNCTION = 25
+
+
+def _work(loop: Loop) -> int:
+    """Roughly how many instructions one block takes."""
+    functions = sum(operations.vector_function(node) is not None for node in loop.body)
+    return len(loop.body) + len(loop.tasks) + len(loop.columns) + _OPERATIONS_IN_A_FUNCTION * functions
+
+
+class VectorLoop(Body):
+    def __init__(self, loop: Loop, memory: Memory, width: int, scalar: Callable[[Node], Lanes]) -> None:
+        self.loop, self.memory, self.width = loop, memory, width
+        self.function = memory.function
+        self.inline_functions = loop.size >= _SHORTEST_HOT_LOOP
+        self._scalars = {node: scalar(node) for node in loop.scalars}
+        writes = [(task.target, task.index) for task in loop.tasks if task.kind in ("store", "add")]
+        products = [node for node in loop.body if node.op == "matmul"]
+        projections = [task.target for task in loop.tasks if task.kind == "project"]
+        accesses = [
+            (node, index) for node, index in loop.reads if not node.is_data or is_random(index)
+        ] + writes
+        for node in [node for node, _ in accesses] + [node.args[1] for node in products] + projections:
+            memory.pointer(node)
+        self._sizes = {node: memory.entry(node.size) for node, index in accesses if is_random(index)}
+        with data_work:
+            self._arrange(
+                [index for _, index in accesses + writes if not is_random(index)],
+                [(node, None) for node in loop.columns]
+                + [(node, index) for node, index in loop.reads if node.is_data and not is_random(index)]
+                + [(node.args[0], None) for node in products + projections],
+            )
+
+    def _arrange(self, accessed: list[Index], data: list[tuple[Node, Index]]) -> None:
+        loop, memory = self.loop, self.memory
+        uses = Counter(map(index_key, accessed))
+        indices = {index_key(index): None if index is None else index_array(index) for index in accessed}
+        tables = {
+            (id(node), index_key(index)): node.value
+            if index is None
+            else node.value.ravel()[index_array(index)]
+            for node, index in data
+        }
+        widths = [table.size // loop.size for table in tables.values()]
+        layout = arrange(
+            loop.size, list(indices.values()), list(uses.values()), _work(loop) + sum(widths), self.width
+        )
+        self._patterns = dict(zip(indices, layout.patterns, strict=True))
+        self.cycles = layout.cycles
+        self._has_runs = len(layout.starts) > 1
+        self._parts = self._side_by_side(loop.size / len(layout.starts))
+
+        self._columns = dict(zip(tables, np.cumsum([0, *widths]).tolist(), strict=False))
+        self._block_size = sum(widths) * self.width
+        self._data = memory.address(layout.pack(list(tables.values()))) if tables else ""
+
+        scattered = {key: index for key, index in indices.items() if self._patterns[key] is Pattern.SCATTERED}
+        self._scattered = list(scattered)
+        rows = [np.arange(loop.size) if index is None else index for index in scattered.values()]
+        self._positions = memory.address(layout.pack(rows, np.int32)) if scattered else ""
+
+        self._regular = [key for key in indices if key not in scattered]
+        first = layout.first_rows()
+        starts = [first if (index := indices[key]) is None else index[first] for key in self._regular]
+        self._runs = memory.address(np.column_stack([layout.lengths, *starts]).astype(np.int64))
+        self._run_count = memory.entry(len(first)) if self._has_runs else 1
+
+    def _side_by_side(self, run_length: float) -> int:
+        """How many blocks the main loop takes at once, or 0 if there is only the masked loop."""
+        if not self.inline_functions or run_length < 2 * self.width:
+            return 0
+        affordable = 4 if _work(self.loop) <= 120 else 2 if _work(self.loop) <= 240 else 1
+        return min(
+            affordable, 4 if run_length >= 24 * self.width else 2 if run_length >= 6 * self.width else 1
+        )
+
+    def _zeros(self) -> Lanes:
+        return self.function.constant(0.0, width=self.width)
+
+    def emit(self) -> dict[Node, Lanes]:
+        """Write the loop, and give the value of each complete sum."""
+        function, width = self.function, self.width
+        self._sums = {task: Cell(self._zeros()) for task in self.loop.tasks if task.kind == "sum"}
+        self._projections = {
+            task: function.slot(f"[{task.target.size} x <{width} x double>]")
+            for task in self.loop.tasks
+            if task.kind == "project"
+        }
+        for task, slot in self._projections.items():
+            self._for_columns(
+                task.target.size, lambda at, slot=slot: function.store(self._lanes(slot, at), self._zeros())
+            )
+        self._scalars = {node: value.broadcast(width) for node, value in self._scalars.items()}
+        self._block = Cell(function.integer(0))
+        with (
+            function.count(0, self._run_count) if self._has_runs else nullcontext(function.integer(0)) as run
+        ):
+            self._emit_run(function.offset(self._runs, (run * (1 + len(self._regular))).name, "i64"))
+        for task, slot in self._projections.items():
+            target = self.memory.pointer(task.target)
+            self._for_columns(
+                task.target.size,
+                lambda at, slot=slot, target=target: function.store(
+                    function.offset(target, at), function.load(self._lanes(slot, at), width=width).total()
+                ),
+            )
+        return {task.target: cell.get().total() for task, cell in self._sums.items()}
+
+    def _emit_run(self, record: str) -> None:
+        function, width = self.function, self.width
+        length = function.load(record, "i64")
+        self._starts = {
+            key: function.load(function.offset(record, 1 + at, "i64"), "i64")
+            for at, key in enumerate(self._regular)
+        }
+        self._fixed = {
+            (id(node), index_key(index)): function.load(self._start_of(node, index)).broadcast(width)
+            for node, index in self.loop.reads
+            if not node.is_data and self._pattern(index) is Pattern.FIXED
+        }
+        self._run_sums = {
+            task: Cell(self._zeros())
+            for task in self.loop.tasks
+            if task.kind == "add" and self._pattern(task.index) is Pattern.FIXED
+        }
+        self._row = Cell(function.integer(0))
+        if self._parts:
+            last = length - self._parts * width
+            with function.repeat(lambda: self._row.get() <= last):
+                self._emit_blocks(self._parts, None)
+        with function.repeat(lambda: self._row.get() < length):
+            numbering = "<" + ", ".join(f"i64 {literal(lane, 'i64')}" for lane in range(width)) + ">"
+            remaining = (length - self._row.get()).broadcast(width)
+            self._emit_blocks(1, Lanes(function, [numbering], width, "i64") < remaining)
+        for task, cell in self._run_sums.items():
+            self._add_to(self._start_of(task.target, task.index), cell.get().total())
+
+    def _pattern(self, index: Index) -> Pattern | None:
+        return self._patterns.get(index_key(index))
+
+    def _start_of(self, node: Node, index: Index) -> str:
+        return self.function.offset(self.memory.pointer(node), self._starts[index_key(index)].name)
+
+    def _add_to(self, pointer: str, value: Lanes) -> None:
+        self.function.store(pointer, self.function.load(pointer, width=value.width) + value)
+
+    def _lanes(self, pointer: str, vectors: int | str) -> str:
+        return self.function.offset(pointer, vectors, f"<{self.width} x double>")
+
+    def _for_columns(self, count: int, emit: Callable[[int | str], None]) -> None:
+        if count <= _MOST_UNROLLED_COLUMNS:
+            for column in range(count):
+                emit(column)
+            return
+        with self.function.count(0, count) as counter:
+            emit(counter.name)
+
+    # One pass through the body
+
+    def _emit_blocks(self, parts: int, mask: Lanes | None) -> None:
+        function = self.function
+        self._count, self._at_row, self._at_block = parts, self._row.get(), self._block.get()
+        self._block_data = (
+            function.offset(self._data, (self._at_block * self._block_size).name) if self._data else ""
+        )
+        self._loaded_positions: dict[Hashable, list[Lanes]] = {}
+        values = self.evaluate(self.loop)
+        for task in self.loop.tasks:
+            value = operations.as_number(values[task.source])
+            if task.kind == "store":
+                self._store(task, value, mask)
+                continue
+            value = value if mask is None else mask.select(value, 0.0)
+            if task.kind == "project":
+                self._project(task, value)
+            elif task in self._sums or task in self._run_sums:
+                (self._sums.get(task) or self._run_sums[task]).add(value.fold())
+            else:
+                self._scatter(task, value, values)
+        self._row.set(self._at_row + parts * self.width)
+        self._block.set(self._at_block + parts)
+
+    def _vectors_at(self, node: Node, index: Index) -> list[str]:
+        first = self.function.offset(self._start_of(node, index), self._at_row.name)
+        return [self._lanes(first, part) for part in range(self._count)]
+
+    def _positions_of(self, index: Index) -> list[Lanes]:
+        key, function, width = index_key(index), self.function, self.width
+        if key not in self._loaded_positions:
+            stride = len(self._scattered) * width
+            block = function.offset(self._positions, (self._at_block * stride).name, "i32")
+            self._loaded_positions[key] = [
+                function.load(
+                    function.offset(block, part * stride + self._scattered.index(key) * width + lane, "i32"),
+                    "i32",
+                )
+                for part in range(self._count)
+                for lane in range(width)
+            ]
+        return self._loaded_positions[key]
+
+    def _column(self, node: Node, index: Index = None, column: int | str = 0) -> Lanes:
+        function = self.function
+        first = self._lanes(self._lanes(self._block_data, column), self._columns[id(node), index_key(index)])
+        return join(
+            [
+                function.load(function.offset(first, part * self._block_size), width=self.width)
+                for part in range(self._count)
+            ]
+        )
+
+    def scalar(self, node: Node) -> Lanes:
+        return join([self._scalars[node]] * self._count)
+
+    def buffer(self, node: Node) -> tuple[str, Lanes]:
+        return self.memory.pointer(node), self._sizes[node]
+
+    def read(self, node: Node, index: Index) -> Lanes:
+        if node.is_data:
+            return self._column(node, index)
+        if self._pattern(index) is Pattern.FIXED:
+            return join([self._fixed[id(node), index_key(index)]] * self._count)
+        if self._pattern(index) is Pattern.COUNTING:
+            return join(
+                [self.function.load(pointer, width=self.width) for pointer in self._vectors_at(node, index)]
+            )
+        return gather(self.memory.pointer(node), self._positions_of(index), self.width)
+
+    def row_product(self, node: Node) -> Lanes:
+        matrix, vector = node.args
+        function, weights = self.function, self.memory.pointer(vector)
+
+        def term(column: int | str) -> Lanes:
+            weight = function.load(function.offset(weights, column)).broadcast(self.width, self._count)
+            return self._column(matrix, None, column) * weight
+
+        # The first columns are unrolled; the rest go in groups, which spreads the cost of looping.
+        leading = vector.size if vector.size <= _MOST_UNROLLED_COLUMNS else 1 + (vector.size - 1) % 4
+        total = sum((term(column) for column in range(1, leading)), term(0))
+        if leading == vector.size:
+            return total
+        cells = [Cell(part) for part in total.split()]
+        with function.count(leading, vector.size, 4) as first:
+            total = sum(
+                (term((first + step).name) for step in range(4)), join([cell.get() for cell in cells])
+            )
+            for cell, part in zip(cells, total.split(), strict=True):
+                cell.set(part)
+        return join([cell.get() for cell in cells])
+
+    def _project(self, task: Task, value: Lanes) -> None:
+        def add_column(column: int | str) -> None:
+            pointer = self._lanes(self._projections[task], column)
+            terms = (self._column(task.target.args[0], None, column) * value).split()
+            self.function.store(pointer, sum(terms, self.function.load(pointer, width=self.width)))
+
+        self._for_columns(task.target.size, add_column)
+
+    def _store(self, task: Task, value: Lanes, mask: Lanes | None) -> None:
+        function = self.function
+        if self._pattern(None) is Pattern.COUNTING:
+            for pointer, part in zip(self._vectors_at(task.target, None), value.split(), strict=True):
+                # A blend, because a masked store is slow on some processors and absent on others.
+                function.store(
+                    pointer,
+                    part if mask is None else mask.select(part, function.load(pointer, width=self.width)),
+                )
+        elif self._pattern(None) is Pattern.FIXED:
+            function.store(self._start_of(task.target, None), value.scalars()[0])
+        else:
+            # Backwards, so that a real row is written after the padding that repeats its position.
+            for at, lane in reversed(list(zip(self._positions_of(None), value.scalars(), strict=True))):
+                function.store(element_at(self.memory.pointer(task.target), at), lane)
+
+    def _scatter(self, task: Task, value: Lanes, values: dict[Node, Lanes]) -> None:
+        if self._pattern(task.index) is Pattern.COUNTING:
+            for pointer, part in zip(self._vectors_at(task.target, task.index), value.split(), strict=True):
+                self._add_to(pointer, part)
+            return
+        if isinstance(task.index, Node) and is_random(task.index):
+            positions = safe_positions(values[task.index], self._sizes[task.target])[1].scalars()
+        else:
+            positions = self._positions_of(task.index)
+        for at, lane in zip(positions, value.scalars(), strict=True):
+            self._add_to(element_at(self.memory.pointer(task.target), at), lane)

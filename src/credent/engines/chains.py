@@ -1,0 +1,227 @@
+"""Several NUTS chains on one compiled density: warm-up, which they share, and sampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from credent.compiler.program import Program
+from credent.engines import metric, nuts
+from credent.engines.runtime import Workers
+from credent.graph.node import Node
+
+# Warm-up windows: draws a chain, and the deepest tree. Shallow trees keep a poor metric cheap.
+_FIRST_WINDOW = (40, 5)
+_WINDOWS = ((20, 6), (30, 7), (50, 8))
+_SETTLING_WINDOWS = (80, 120, 200, 300)
+_STEP_WINDOW = 40
+_CYCLES_IN_A_TURN = 1e8
+
+
+class Reparametrisation(Protocol):
+    """Coordinates that depend on settings, which warm-up may change."""
+
+    def learn(self, draws: np.ndarray, gradients: np.ndarray, chains: "Chains") -> np.ndarray:
+        """Choose new settings from (draw, coordinate) arrays, and give the draws in the new coordinates."""
+        ...
+
+
+@dataclass
+class Run:
+    """Arrays by (chain, draw, ...)."""
+
+    draws: np.ndarray
+    gradients: np.ndarray
+    statistics: np.ndarray
+    interrupted: bool = False
+
+    def sample_stats(self) -> dict[str, np.ndarray]:
+        """The statistics under ArviZ's names."""
+        statistics = np.moveaxis(self.statistics, 2, 0).copy()
+        return {
+            "lp": statistics[nuts.LOG_DENSITY],
+            "energy": statistics[nuts.ENERGY],
+            "acceptance_rate": statistics[nuts.ACCEPTANCE],
+            "step_size": statistics[nuts.STEP_SIZE],
+            "n_steps": statistics[nuts.STEPS].astype(np.int64),
+            "tree_depth": statistics[nuts.DEPTH].astype(np.int64),
+            "diverging": statistics[nuts.DIVERGED] > 0,
+        }
+
+
+def _agree(values: np.ndarray) -> bool:
+    """Whether the halves of all chains look alike in one (chain, draw) quantity."""
+    halves = values[:, values.shape[1] % 2 :].reshape(2 * len(values), -1)
+    with np.errstate(all="ignore"):
+        return bool(halves.mean(axis=1).var() <= 0.5 * np.median(halves.var(axis=1)))
+
+
+class Chains:
+    def __init__(
+        self, program: Program, seeds: Sequence[np.random.SeedSequence], workers: Workers, max_depth: int
+    ) -> None:
+        """The last seed is for warm-up's own use, and there is a chain for each of the others."""
+        self.program, self.workers, self.max_depth = program, workers, max_depth
+        *self._rngs, self.rng = (np.random.Generator(np.random.SFC64(seed)) for seed in seeds)
+        table = program.table.ctypes.data
+        self._densities = [
+            nuts.Density(program.address, table, program.output_start, program.new_workspace())
+            for _ in self._rngs
+        ]
+        self.size = program.input_size
+        self.step_cycles = program.cycles + 4.0 * self.size + 200.0
+        self.gradient_count = 0
+
+    def __len__(self) -> int:
+        return len(self._rngs)
+
+    def set(self, setting: Node, value: np.ndarray) -> None:
+        for density in self._densities:
+            self.program.view(density.workspace, setting)[...] = value
+
+    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density and its gradient at each row."""
+        results = np.empty((len(positions), 1 + self.size))
+        positions = np.ascontiguousarray(positions)
+        if len(positions) * self.step_cycles < 0.02 * _CYCLES_IN_A_TURN:
+            nuts.evaluate(self._densities[0], positions, results)
+            return results[:, 0], results[:, 1:]
+        share = -(-len(positions) // len(self))
+
+        def step(chain: int, start: int, stop: int) -> int:
+            rows = slice(chain * share + start, chain * share + stop)
+            nuts.evaluate(self._densities[chain], positions[rows], results[rows])
+            return stop
+
+        self.workers.advance(
+            step, [0] * len(self), share, "Warming up", int(_CYCLES_IN_A_TURN / self.step_cycles)
+        )
+        return results[:, 0], results[:, 1:]
+
+    def start_at(self, positions: np.ndarray, gradients: np.ndarray) -> None:
+        self._states = [nuts.new_state(position) for position in positions]
+        self._coordinates = [
+            metric.diagonal(np.maximum(np.abs(gradient), 1.0) ** -0.5) for gradient in gradients
+        ]
+        for state, gradient in zip(self._states, gradients, strict=True):
+            state.numbers[nuts.LOG_STEP] = np.log(0.5) - 0.25 * np.log(max(np.abs(gradient).max(), 1.0))
+        self._is_new = True
+
+    @property
+    def metric(self) -> str:
+        return metric.describe(self._coordinates[0])
+
+    def _run(self, count: int, settings: nuts.Settings, label: str) -> Run:
+        is_warm_up = settings.tuning != nuts.TUNE_NOTHING
+        run = Run(
+            np.empty((len(self), count, self.size)),
+            np.empty((len(self), count if is_warm_up else 0, self.size)),
+            np.zeros((len(self), count, nuts.STATISTICS)),
+        )
+
+        def step(chain: int, start: int, stop: int) -> int:
+            return nuts.run(
+                self._densities[chain],
+                self._coordinates[chain],
+                self._states[chain],
+                self._rngs[chain],
+                settings,
+                start,
+                stop,
+                run.draws[chain],
+                run.gradients[chain],
+                run.statistics[chain],
+                self.workers.halt,
+            )
+
+        reached = [0] * len(self)
+        try:
+            turn = int(_CYCLES_IN_A_TURN / (16 * settings.thin * self.step_cycles))
+            self.workers.advance(step, reached, count, label, turn)
+        except KeyboardInterrupt:
+            if is_warm_up or not min(reached):
+                raise
+            run = Run(run.draws[:, : min(reached)], run.gradients, run.statistics[:, : min(reached)], True)
+        self.gradient_count += int(run.statistics[..., nuts.STEPS].sum())
+        return run
+
+    def _tune(self, count: int, tuning: int, target: float, depth: int) -> Run:
+        for state in self._states:
+            state.numbers[nuts.STEP_IS_SEARCHING] = 1.0
+        return self._run(count, nuts.Settings(tuning, target, min(depth, self.max_depth), 1), "Warming up")
+
+    def _learn(self, run: Run, skipped: int, reparametrisation: Reparametrisation | None) -> None:
+        draws, gradients = run.draws[:, skipped:], run.gradients[:, skipped:]
+        if reparametrisation is not None:
+            flat = reparametrisation.learn(
+                draws.reshape(-1, self.size), gradients.reshape(-1, self.size), self
+            )
+            draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(draws.shape)
+            for state, position in zip(self._states, draws[:, -1], strict=True):
+                state.position[:] = position
+        spent = run.statistics[..., nuts.STEPS].sum() * self.step_cycles
+        learned = metric.learn(draws, gradients, self._coordinates[0], self.step_cycles, spent, self.rng)
+        self._coordinates = [learned] * len(self)
+
+    def warm_up(self, target: float, reparametrisation: Reparametrisation | None, effort: int = 1) -> None:
+        """Tune until the chains have settled, or `effort` times the usual allowance is spent.
+
+        The chains pool their draws after each window, so a short window holds enough to learn from.
+        """
+        # Fewer chains need longer windows to gather as many draws.
+        stretch = effort * max(1.0, 4 / len(self))
+        if self._is_new:
+            count, depth = _FIRST_WINDOW
+            count = int(count * stretch)
+            self._learn(
+                self._tune(count, nuts.TUNE_STEP_AND_SCALE, 0.7, depth), count // 2, reparametrisation
+            )
+        windows = (_WINDOWS if self._is_new else ()) + tuple(
+            (count, self.max_depth) for count in _SETTLING_WINDOWS
+        )
+        was_cheap = False
+        for number, (count, depth) in enumerate(windows):
+            run = self._tune(int(count * stretch), nuts.TUNE_STEP, min(target, 0.8), depth)
+            has_settled = _agree(run.statistics[..., nuts.LOG_DENSITY])
+            self._learn(run, 0 if has_settled else run.draws.shape[1] // 2, reparametrisation)
+            # Short trajectories mean that the metric is good, and that a longer window would add little.
+            steps = run.statistics[..., nuts.STEPS].mean()
+            is_cheap = has_settled and steps < 6 * self.size**0.25
+            is_long_enough = count >= (
+                _SETTLING_WINDOWS[0] if steps < 20 * self.size**0.25 else _SETTLING_WINDOWS[2]
+            )
+            if (is_cheap and was_cheap and number >= 1) or (has_settled and is_long_enough):
+                break
+            was_cheap = is_cheap
+        self._is_new = False
+        self.tune_step(target, int(_STEP_WINDOW * stretch))
+
+    def tune_step(self, target: float, count: int) -> None:
+        run = self._tune(count, nuts.TUNE_STEP, target, self.max_depth)
+        own = np.log(run.statistics[:, count // 2 :, nuts.STEP_SIZE]).mean(axis=1)
+        # Chains agree on one step size, unless one of them is somewhere very different.
+        for state, log_step in zip(self._states, np.clip(np.median(own), own - 0.7, own + 0.7), strict=True):
+            state.numbers[nuts.LOG_STEP] = log_step
+
+    def sample(self, count: int, thin: int = 1, label: str = "Sampling") -> Run:
+        return self._run(count, nuts.Settings(nuts.TUNE_NOTHING, 0.0, self.max_depth, thin), label)
+
+
+def load_kernels() -> None:
+    """Load the sampler's kernels, or build them if this is their first use, by running them on nothing."""
+    density = nuts.Density(0, 0, 0, np.zeros(1))
+    nothing = np.zeros((0, 1))
+    nuts.evaluate(density, nothing, nothing)
+    arguments = (metric.diagonal(np.ones(1)), nuts.new_state(np.zeros(1)), np.random.default_rng(0))
+    nuts.run(
+        density,
+        *arguments,
+        nuts.Settings(0, 0.0, 0, 0),
+        1,
+        1,
+        nothing,
+        nothing,
+        nothing,
+        np.zeros(1, np.int64),
+    )

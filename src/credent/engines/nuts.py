@@ -1,0 +1,336 @@
+"""The No-U-Turn sampler, as a Numba kernel that calls a compiled density through a pointer.
+
+It is multinomial NUTS (Betancourt, arXiv 1701.02434) with U-turn checks across the joins of subtrees.
+The metric is a change of coordinates, x = origin + L z, so the dynamics themselves have unit mass.
+
+Everything that Numba compiles for the sampler is in this file, because its cache notices a change
+only in the file of the function that is called.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+MAX_DEPTH = 15
+DIVERGENT_ENERGY = 1000.0
+
+# The vectors of a point on a trajectory, all in whitened coordinates.
+POSITION, MOMENTUM, GRADIENT = range(3)
+# A trajectory holds two points for each unfinished subtree, its two ends, two proposals and a new point.
+POINTS = 2 * MAX_DEPTH + 8
+
+# The columns of a run's statistics.
+LOG_DENSITY, ENERGY, ACCEPTANCE, STEP_SIZE, STEPS, DEPTH, DIVERGED = range(7)
+STATISTICS = 7
+
+# What a run tunes as it goes.
+TUNE_NOTHING, TUNE_STEP, TUNE_STEP_AND_SCALE = range(3)
+
+# A chain's numbers between calls.
+CURRENT_LOG_DENSITY, LOG_STEP, STEP_IS_SEARCHING = range(3)
+
+_SCALE_MEMORY = 0.85
+
+
+class Density(NamedTuple):
+    """A compiled function that reads a position from its workspace and writes a value and a gradient."""
+
+    address: int
+    table: int
+    output: int
+    workspace: np.ndarray
+
+
+class Coordinates(NamedTuple):
+    """L = diag(scale) (I + directions.T diag(stretch - 1) directions), with orthonormal directions."""
+
+    scale: np.ndarray
+    directions: np.ndarray
+    stretch: np.ndarray
+
+
+class State(NamedTuple):
+    position: np.ndarray
+    numbers: np.ndarray
+    # Point 0 holds the gradient at `position`.
+    points: np.ndarray
+    subtrees: np.ndarray
+    # Running means and variances of positions and gradients.
+    moments: np.ndarray
+
+
+class Settings(NamedTuple):
+    tuning: int
+    target_acceptance: float
+    max_depth: int
+    thin: int
+
+
+def new_state(position: np.ndarray) -> State:
+    size = len(position)
+    subtrees = np.zeros((MAX_DEPTH + 2, 3), np.int64)
+    return State(position.copy(), np.zeros(3), np.zeros((POINTS, 3, size)), subtrees, np.zeros((4, size)))
+
+
+@intrinsic
+def _call(typing_context: Any, address: Any, workspace: Any, table: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        function = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [pointer, pointer]).as_pointer())
+        array = context.make_array(signature.args[1])(context, builder, args[1])
+        builder.call(function, [builder.bitcast(array.data, pointer), builder.inttoptr(args[2], pointer)])
+
+    return types.void(address, workspace, table), generate
+
+
+# Nothing here allocates, so reference counting is turned off: it would cost more than a leapfrog step.
+# The flags let sums be vectorised; none assumes that values are finite.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+@_inner
+def _stretch(directions: np.ndarray, stretch: np.ndarray, power: float, vector: np.ndarray) -> None:
+    """Stretch a vector in place, or with a power of -1 undo that."""
+    for k in range(len(stretch)):
+        direction = directions[k]
+        along = 0.0
+        for i in range(len(vector)):
+            along += direction[i] * vector[i]
+        along *= (stretch[k] if power > 0.0 else 1.0 / stretch[k]) - 1.0
+        for i in range(len(vector)):
+            vector[i] += along * direction[i]
+
+
+@_inner
+def _leapfrog(
+    density: Density,
+    coordinates: Coordinates,
+    origin: np.ndarray,
+    old: np.ndarray,
+    new: np.ndarray,
+    step: float,
+) -> tuple[float, float]:
+    """Take one step from `old` to `new`. Gives the log density and the kinetic energy there."""
+    size, scale = len(origin), coordinates.scale
+    x, raw = density.workspace[:size], density.workspace[density.output + 1 :]
+    z, p, g = new[POSITION], new[MOMENTUM], new[GRADIENT]
+    old_z, old_p, old_g = old[POSITION], old[MOMENTUM], old[GRADIENT]
+    for i in range(size):
+        p[i] = old_p[i] + 0.5 * step * old_g[i]
+    for i in range(size):
+        x[i] = z[i] = old_z[i] + step * p[i]
+    _stretch(coordinates.directions, coordinates.stretch, 1.0, x)
+    for i in range(size):
+        x[i] = origin[i] + scale[i] * x[i]
+    _call(density.address, density.workspace, density.table)
+    for i in range(size):
+        g[i] = scale[i] * raw[i]
+    _stretch(coordinates.directions, coordinates.stretch, 1.0, g)
+    kinetic = 0.0
+    for i in range(size):
+        p[i] += 0.5 * step * g[i]
+        kinetic += p[i] * p[i]
+    return density.workspace[density.output], 0.5 * kinetic
+
+
+@_inner
+def _turned(points: np.ndarray, start: int, end: int, step: float) -> bool:
+    """Whether the path from one point to a later one has begun to double back."""
+    z0, p0, z1, p1 = (
+        points[start, POSITION],
+        points[start, MOMENTUM],
+        points[end, POSITION],
+        points[end, MOMENTUM],
+    )
+    at_start = at_end = 0.0
+    for i in range(len(z0)):
+        # With half a step added at each end, this is the sum of the momenta along the path.
+        span = z1[i] - z0[i] + 0.5 * step * (p0[i] + p1[i])
+        at_start += span * p0[i]
+        at_end += span * p1[i]
+    return at_start * step <= 0.0 or at_end * step <= 0.0
+
+
+@_inner
+def _turned_on_joining(
+    points: np.ndarray, first: int, last: int, next_first: int, next_last: int, step: float
+) -> bool:
+    if _turned(points, first, next_last, step):
+        return True
+    return first != last and (
+        _turned(points, first, next_first, step) or _turned(points, last, next_last, step)
+    )
+
+
+@_inner
+def _transition(
+    density: Density,
+    coordinates: Coordinates,
+    state: State,
+    rng: np.random.Generator,
+    max_depth: int,
+    halt: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Move the chain once, and write the move's statistics to `out`."""
+    points, subtrees, size = state.points, state.subtrees, len(state.position)
+    step_size, log_density = math.exp(state.numbers[LOG_STEP]), state.numbers[CURRENT_LOG_DENSITY]
+    start_energy = -log_density
+    for i in range(size):
+        momentum = rng.standard_normal()
+        points[0, POSITION, i], points[0, MOMENTUM, i] = 0.0, momentum
+        start_energy += 0.5 * momentum * momentum
+    left = right = chosen = depth = steps = 0
+    weight, energy, acceptance = 1.0, start_energy, 0.0
+    diverged = finished = False
+    while not finished and depth < max_depth:
+        forward = rng.random() < 0.5
+        step = step_size if forward else -step_size
+        far, near = (left, right) if forward else (right, left)
+        # Subtrees merge as the digits of a binary counter carry. Each row of `subtrees` holds the first
+        # point, the last point, and a bit mask of the points that this row and those below it need.
+        subtrees[0, 2] = (1 << left) | (1 << right) | (1 << chosen)
+        top, tip, candidate = 0, near, near
+        new_weight = candidate_log_density = candidate_energy = 0.0
+        for leaf in range(1 << depth):
+            new, taken = 0, subtrees[top, 2] | (1 << candidate)
+            while taken >> new & 1:
+                new += 1
+            value, kinetic = _leapfrog(density, coordinates, state.position, points[tip], points[new], step)
+            tip, steps = new, steps + 1
+            gain = start_energy - (kinetic - value)
+            diverged = not -DIVERGENT_ENERGY < gain < math.inf
+            finished = diverged or halt[0] != 0
+            if finished:
+                break
+            leaf_weight = math.exp(min(gain, 600.0))
+            acceptance += min(leaf_weight, 1.0)
+            new_weight += leaf_weight
+            if leaf == 0 or rng.random() * new_weight < leaf_weight:
+                candidate, candidate_log_density, candidate_energy = new, value, kinetic - value
+            first, carry = new, leaf
+            while carry & 1 and not finished:
+                finished = _turned_on_joining(points, subtrees[top, 0], subtrees[top, 1], first, new, step)
+                first, top, carry = subtrees[top, 0], top - 1, carry >> 1
+            if finished:
+                break
+            top += 1
+            subtrees[top, 0], subtrees[top, 1] = first, new
+            subtrees[top, 2] = subtrees[top - 1, 2] | (1 << first) | (1 << new)
+        if finished:
+            break
+        depth += 1
+        if new_weight >= weight or rng.random() * weight < new_weight:
+            chosen, log_density, energy = candidate, candidate_log_density, candidate_energy
+        weight += new_weight
+        finished = _turned_on_joining(points, far, near, subtrees[1, 0], tip, step)
+        left, right = (left, tip) if forward else (tip, right)
+
+    moved = points[chosen, POSITION]
+    _stretch(coordinates.directions, coordinates.stretch, 1.0, moved)
+    for i in range(size):
+        state.position[i] += coordinates.scale[i] * moved[i]
+        points[0, GRADIENT, i] = points[chosen, GRADIENT, i]
+    state.numbers[CURRENT_LOG_DENSITY] = log_density
+    out[LOG_DENSITY], out[ENERGY], out[STEP_SIZE] = log_density, energy, step_size
+    out[ACCEPTANCE] = acceptance / steps
+    # When draws are thinned, trouble in the moves between them still shows.
+    out[STEPS] += steps
+    out[DEPTH] = max(out[DEPTH], depth)
+    out[DIVERGED] += diverged
+
+
+@_inner
+def _tune_step(numbers: np.ndarray, settings: Settings, acceptance: float, iteration: int) -> None:
+    """Robbins-Monro steps towards the target acceptance, after a coarse search by doubling."""
+    is_rough = settings.tuning == TUNE_STEP_AND_SCALE
+    if acceptance < 0.97:
+        numbers[STEP_IS_SEARCHING] = 0.0
+    if acceptance < 0.02 and (is_rough or iteration < 8):
+        numbers[LOG_STEP] -= 1.2
+    elif acceptance > max(0.97, settings.target_acceptance) and (is_rough or numbers[STEP_IS_SEARCHING]):
+        numbers[LOG_STEP] += 0.6
+    else:
+        gain = 0.8 if is_rough else min(1.0, 0.5 / (1.0 - settings.target_acceptance) / (iteration + 5.0))
+        numbers[LOG_STEP] += gain * (acceptance - settings.target_acceptance)
+    numbers[LOG_STEP] = min(max(numbers[LOG_STEP], -300.0), 7.0)
+
+
+@_inner
+def _tune_scale(state: State, scale: np.ndarray, iteration: int) -> None:
+    """Follow sqrt(sd(x) / sd(gradient)) with a short memory, while the chain finds the posterior."""
+    moments, gradient = state.moments, state.points[0, GRADIENT]
+    memory = min(_SCALE_MEMORY, iteration / (iteration + 1.0))
+    for i in range(len(scale)):
+        raw = gradient[i] / scale[i]
+        dx, dg = state.position[i] - moments[0, i], raw - moments[2, i]
+        moments[0, i] += (1.0 - memory) * dx
+        moments[2, i] += (1.0 - memory) * dg
+        moments[1, i] = memory * (moments[1, i] + (1.0 - memory) * dx * dx)
+        moments[3, i] = memory * (moments[3, i] + (1.0 - memory) * dg * dg)
+        if iteration >= 2 and moments[1, i] > 0.0 and moments[3, i] < math.inf:
+            wanted = math.sqrt(math.sqrt(moments[1, i] / moments[3, i]))
+            scale[i] = min(max(wanted, 0.1 * scale[i], 1e-100), 4.0 * scale[i], 1e100)
+            gradient[i] = raw * scale[i]
+
+
+@_entry
+def run(
+    density: Density,
+    coordinates: Coordinates,
+    state: State,
+    rng: np.random.Generator,
+    settings: Settings,
+    start: int,
+    stop: int,
+    draws: np.ndarray,
+    gradients: np.ndarray,
+    statistics: np.ndarray,
+    halt: np.ndarray,
+) -> int:
+    """Fill rows `start` to `stop`, and return the row reached. It stops early once `halt[0]` is set.
+
+    Gradients are kept if `gradients` has rows. How a run is cut into calls changes nothing.
+    """
+    size = len(state.position)
+    if start == 0:
+        for i in range(size):
+            state.points[1, POSITION, i] = state.points[1, MOMENTUM, i] = state.points[1, GRADIENT, i] = 0.0
+        value, _ = _leapfrog(density, coordinates, state.position, state.points[1], state.points[0], 0.0)
+        state.numbers[CURRENT_LOG_DENSITY] = value
+    for row in range(start, stop):
+        for _ in range(settings.thin):
+            _transition(density, coordinates, state, rng, settings.max_depth, halt, statistics[row])
+            if halt[0]:
+                return row
+        if settings.tuning != TUNE_NOTHING:
+            _tune_step(state.numbers, settings, statistics[row, ACCEPTANCE], row)
+        for i in range(size):
+            draws[row, i] = state.position[i]
+        if len(gradients):
+            kept = gradients[row]
+            for i in range(size):
+                kept[i] = state.points[0, GRADIENT, i]
+            _stretch(coordinates.directions, coordinates.stretch, -1.0, kept)
+            for i in range(size):
+                kept[i] /= coordinates.scale[i]
+        if settings.tuning == TUNE_STEP_AND_SCALE:
+            _tune_scale(state, coordinates.scale, row)
+    return stop
+
+
+@_entry
+def evaluate(density: Density, positions: np.ndarray, results: np.ndarray) -> None:
+    """Each row of `results` becomes the log density at that row of `positions`, then its gradient."""
+    for row in range(len(positions)):
+        for i in range(positions.shape[1]):
+            density.workspace[i] = positions[row, i]
+        _call(density.address, density.workspace, density.table)
+        for i in range(results.shape[1]):
+            results[row, i] = density.workspace[density.output + i]

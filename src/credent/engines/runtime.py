@@ -1,0 +1,166 @@
+"""What every engine needs around it: built kernels, a quiet BLAS, worker threads and a progress bar."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+_SECONDS_BEFORE_PROGRESS = 1.0
+_SECONDS_IN_A_TURN = 0.05
+
+
+@contextmanager
+def announcing_builds() -> Iterator[None]:
+    """Say why the wait is long if Numba has to build a kernel instead of loading it."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        announced = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.announced:
+                print("Credent is building its kernels for this machine. This happens once.", file=sys.stderr)
+            self.announced = True
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
+
+
+@cache
+def _blas_libraries(scipy_is_loaded: bool) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SingleThreadedBlas:
+    """BLAS's own threads would fight the chains for cores, and their number would change rounding.
+
+    The setting belongs to the process, so it is restored when the last of any overlapping fits ends.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _blas_libraries("scipy.linalg" in sys.modules).limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+single_threaded_blas = _SingleThreadedBlas()
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Progress:
+    """A bar on standard error. It appears only once a run has proved long, and leaves nothing behind."""
+
+    def __init__(self, wanted: bool | None) -> None:
+        self._wanted = wanted
+        self._started = perf_counter()
+        self._bar: Any = None
+
+    def show(self, label: str, done: int, total: int) -> None:
+        if self._wanted is False or perf_counter() - self._started < _SECONDS_BEFORE_PROGRESS:
+            return
+        if self._bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            console = Console(stderr=True, force_terminal=self._wanted)
+            self._bar = Progress(
+                console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
+            )
+            self._task = self._bar.add_task(label)
+            self._bar.start()
+        self._bar.update(self._task, description=label, completed=done, total=total)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+class Workers:
+    """Threads that advance chains in turns, so that all chains have about as many draws at any moment."""
+
+    def __init__(self, threads: int, progress: bool | None = None) -> None:
+        self.threads = threads
+        # Kernels watch this flag, and return once it is set.
+        self.halt = np.zeros(1, np.int64)
+        self._pool = ThreadPoolExecutor(threads, "credent")
+        self._progress = _Progress(progress)
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.halt[0] = 1
+        self._pool.shutdown()
+        self._progress.close()
+
+    def advance(
+        self,
+        step: Callable[[int, int, int], int],
+        reached: list[int],
+        total: int,
+        label: str,
+        first_turn: int,
+    ) -> None:
+        """Call `step(chain, start, stop)` until each entry of `reached` is `total`.
+
+        After Ctrl-C, which is raised again once the threads have stopped, `reached` says what is finished.
+        """
+        lock, idle = threading.Lock(), set(range(len(reached)))
+
+        def work() -> None:
+            turn = max(1, first_turn)
+            while not self.halt[0]:
+                with lock:
+                    chain = min(
+                        (c for c in idle if reached[c] < total), key=reached.__getitem__, default=None
+                    )
+                    if chain is None:
+                        return
+                    idle.remove(chain)
+                start, began = reached[chain], perf_counter()
+                reached[chain] = step(chain, start, min(start + turn, total))
+                turn = max(
+                    1, int((reached[chain] - start) * _SECONDS_IN_A_TURN / (perf_counter() - began + 1e-6))
+                )
+                with lock:
+                    idle.add(chain)
+
+        running = []
+        try:
+            running += [self._pool.submit(work) for _ in range(self.threads)]
+            while wait(running, timeout=0.1).not_done:
+                self._progress.show(label, sum(reached), total * len(reached))
+            self._progress.show(label, sum(reached), total * len(reached))
+        except BaseException:
+            self.halt[0] = 1
+            wait(running)
+            raise
+        for future in running:
+            future.result()

@@ -1,0 +1,126 @@
+"""What users hold: a model, and the problem that it gives when called with its inputs."""
+
+import os
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from credent.errors import ModelError, UnknownNameError
+from credent.fitting.options import Options, require_count
+from credent.language.density import log_density
+from credent.language.simulate import simulate
+from credent.language.statement import Statement, bind, input_defaults
+from credent.results.draws import Draws, variables_of
+from credent.seeds import resolve_seed, seed_sequence
+
+if TYPE_CHECKING:
+    from credent.results.posterior import Posterior
+
+
+class Problem:
+    """A model with its inputs. It never changes: `given` and `do` return new problems."""
+
+    def __init__(self, statement: Statement) -> None:
+        self._statement = statement
+
+    def __repr__(self) -> str:
+        statement = self._statement
+        states = dict.fromkeys(statement.observations, " (observed)") | dict.fromkeys(
+            statement.interventions, " (set)"
+        )
+        listed = ", ".join(f"{name}{states.get(name, '')}" for name in statement.joint.declarations)
+        return f"<Problem {statement.function.__name__}: {listed}>"
+
+    def given(self, /, **observed: Any) -> "Problem":
+        """Condition on observations. NaN or null marks one that is missing."""
+        return Problem(self._statement.given(observed))
+
+    def do(self, /, **values: Any) -> "Problem":
+        """Set variables by intervention: their children see the values, and their parents learn nothing."""
+        return Problem(self._statement.do(values))
+
+    def simulate(self, draws: int = 1000, *, seed: int | None = None) -> Draws:
+        """Draw every variable from the prior, parents first. `result[name]` has shape (draws, ...)."""
+        require_count("draws", draws)
+        values = simulate(self._statement, draws, np.random.default_rng(seed_sequence(seed, "simulation")))
+        return Draws(variables_of(self._statement, values.__getitem__, is_posterior=False), (draws,))
+
+    def log_density(self, /, **values: Any) -> float:
+        """The normalised log joint density at these values and the observations, on the variables' own scales."""
+        return log_density(self._statement, values)
+
+    def fit(
+        self,
+        method: str = "auto",
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int | None = None,
+        rewrite: bool = True,
+        *,
+        repair: bool = True,
+        target_accept: float = 0.8,
+        max_depth: int = 10,
+        threads: int | None = None,
+        progress: bool | None = None,
+        device: str = "cpu",
+    ) -> "Posterior":
+        """The posterior, with a verdict on whether to trust it. docs/fitting.md describes each option."""
+        options = Options(
+            method,
+            draws,
+            chains,
+            resolve_seed(seed),
+            rewrite,
+            repair,
+            target_accept,
+            max_depth,
+            threads,
+            progress,
+            device,
+        )
+        from credent.fitting.fit import fit
+
+        return fit(self._statement, options)
+
+
+class Model:
+    """A model function. Call it with a table or with keywords to get a `Problem`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.inputs = tuple(input_defaults(function))
+        update_wrapper(self, function)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}({', '.join(self.inputs)})>"
+
+    def __call__(self, /, *table: Any, **inputs: Any) -> Problem:
+        if len(table) > 1:
+            raise ModelError(
+                f"Pass one table, or each input by keyword: {self.name}({'=..., '.join(self.inputs)}=...)."
+            )
+        return Problem(Statement.of(self.function, bind(self.function, table[0] if table else None, inputs)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("given", "do", "fit", "simulate", "log_density", "explain"):
+            raise UnknownNameError(
+                f"Call the model first, to give it its inputs: {self.name}(...).{name}(...)."
+            )
+        raise AttributeError(name)
+
+
+def model(function: Callable[..., Any]) -> Model:
+    """Make a model of a function whose first argument, `m`, records what is assigned to it."""
+    return Model(function)
+
+
+def load(path: str | os.PathLike, model: Model | None = None) -> "Posterior":
+    """Open a saved posterior. With its model, which is checked against the file, it can predict too."""
+    from credent.results import storage
+
+    if model is not None and not isinstance(model, Model):
+        raise ModelError("model= takes the function that @cr.model decorates, not a problem made from it.")
+    return storage.load(path, None if model is None else model.function)

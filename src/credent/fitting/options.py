@@ -1,0 +1,49 @@
+"""The options of `fit`, checked."""
+
+import numbers
+from dataclasses import dataclass
+
+from credent.errors import FitError
+
+METHODS = ("auto", "nuts")
+DEVICES = ("cpu",)
+_DEEPEST_TREE = 15
+
+
+def require_count(name: str, value: object, most: int | None = None) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or value < 1
+        or (most and int(value) > most)
+    ):
+        raise FitError(
+            f"{name} must be a whole number from 1 {f'to {most}' if most else 'up'}, but it is {value!r}."
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str
+    draws: int
+    chains: int
+    seed: int
+    rewrite: bool
+    repair: bool
+    target_accept: float
+    max_depth: int
+    threads: int | None
+    progress: bool | None
+    device: str
+
+    def __post_init__(self) -> None:
+        for name, value, choices in (("method", self.method, METHODS), ("device", self.device, DEVICES)):
+            if value not in choices:
+                raise FitError(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
+        require_count("draws", self.draws)
+        require_count("chains", self.chains)
+        require_count("max_depth", self.max_depth, _DEEPEST_TREE)
+        if self.threads is not None:
+            require_count("threads", self.threads)
+        if not 0 < self.target_accept < 1:
+            raise FitError(f"target_accept must lie between 0 and 1, but it is {self.target_accept}.")

@@ -1,0 +1,243 @@
+"""Runs a model function once, and records what it declares."""
+
+import linecache
+import operator
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from credent.distributions.base import Distribution
+from credent.errors import CredentError, DataError, ModelError, ShapeError, unknown_name
+from credent.graph.axes import PLAIN, Axes, Axis, Shape, broadcast, describe
+from credent.graph.node import Node, Source, ancestors, as_node, data, variable, variables_in
+from credent.graph.structural import expand
+from credent.graph.summaries import Summaries, recording
+from credent.language import labels
+from credent.language.inputs import Column
+from credent.language.observations import values_for
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class Factor:
+    """An extra term of the log likelihood: `m.penalty = cr.Factor(-0.5 * gap**2)`. Its elements are summed."""
+
+    def __init__(self, logp: Any) -> None:
+        self.logp = as_node(logp)
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """One `m.name = ...`: a random variable if it has a distribution, else a quantity or a factor."""
+
+    name: str
+    node: Node
+    line: str
+    distribution: Distribution | None = None
+    is_factor: bool = False
+
+    @cached_property
+    def parents(self) -> list[str]:
+        """The random variables that it depends on directly."""
+        roots = [self.node] if self.distribution is None else self.distribution.nodes()
+        return [node.attr for node in variables_in(roots)]
+
+    def __str__(self) -> str:
+        return f"'{self.name}' ({self.line})"
+
+
+@dataclass(eq=False)
+class Joint:
+    """A traced model. Declarations are in the order written, so parents come before children."""
+
+    book: labels.LabelBook
+    declarations: dict[str, Declaration] = field(default_factory=dict)
+    summaries: Summaries = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Declaration:
+        if name not in self.declarations:
+            raise unknown_name(name, list(self.declarations))
+        return self.declarations[name]
+
+    @cached_property
+    def random(self) -> dict[str, Declaration]:
+        return {name: item for name, item in self.declarations.items() if item.distribution is not None}
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        items = self.declarations.values()
+        parameters = [node for item in items if item.distribution for node in item.distribution.nodes()]
+        return ancestors([item.node for item in items] + parameters)
+
+    @cached_property
+    def _row_groups(self) -> dict[object, frozenset]:
+        """For each input, and each axis of a `shape=` variable, all those that share its rows."""
+        groups: dict[object, frozenset] = {}
+        for axis in {axis for node in self.nodes for axis in node.axes if axis.levels is None}:
+            members: frozenset = axis.inputs | axis.variables
+            members = members.union(*(groups.get(member, ()) for member in members))
+            groups.update(dict.fromkeys(members, members))
+        return groups
+
+    def inputs_along(self, axis: Axis) -> frozenset[str]:
+        """The inputs whose rows an axis is paired with, anywhere in the model."""
+        if axis.levels is not None:
+            return frozenset()
+        members = frozenset().union(*(self._row_groups.get(m, {m}) for m in (*axis.inputs, *axis.variables)))
+        return frozenset(member for member in members if isinstance(member, str))
+
+    def ancestors_of(self, names: set[str]) -> set[str]:
+        """These declarations and every random variable that they depend on."""
+        found = set(names)
+        for name, item in reversed(self.declarations.items()):
+            if name in found:
+                found.update(item.parents)
+        return found
+
+
+def _sizes(shape: Any) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    except (TypeError, AttributeError):
+        raise ShapeError(
+            f"shape= takes whole numbers, not {shape!r}. For a column of labels write over=."
+        ) from None
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"shape= cannot be negative, but it is {shape}.")
+    return sizes
+
+
+def _axes_of(name: str, distribution: Distribution) -> tuple[Shape, Axes]:
+    """A variable's shape: `over=` axes, then `shape=` axes, then the distribution's own."""
+    (batch, batch_axes), (event, event_axes) = distribution.batch(), distribution.event()
+    over, shape = distribution.placement.get("over"), distribution.placement.get("shape")
+    asked = [] if over is None else labels.resolve(over)
+    asked += [] if shape is None else [(size, PLAIN) for size in _sizes(shape)]
+    sizes, axes = tuple(size for size, _ in asked), tuple(axis for _, axis in asked)
+    names_event = (shape is not None and len(sizes) > len(event)) or getattr(
+        distribution, "event_is_placed", False
+    )
+    if event and names_event and sizes[-len(event) :] == event and len(sizes) >= len(batch + event):
+        event_axes = broadcast([(event, event_axes), (event, axes[-len(event) :])])[1]
+        sizes, axes = sizes[: -len(event)], axes[: -len(event)]
+    if asked:
+        fits = len(batch) <= len(sizes) and all(
+            b in (1, s) for b, s in zip(batch[::-1], sizes[::-1], strict=False)
+        )
+        if not fits:
+            remedy = (
+                "Turn a column into one value per label with cr.per(labels, column), or add an axis with shape=."
+                if over is not None
+                else "Drop shape=, or make it end in the parameters' shape."
+            )
+            raise ShapeError(
+                f"'{name}' is declared with shape {describe(sizes, axes)}, but its parameters have shape "
+                f"{describe(batch, batch_axes)}. {remedy}"
+            )
+        batch, batch_axes = broadcast([(sizes, axes), (batch, batch_axes)])
+    return batch + event, tuple(
+        axis if axis.levels else axis._replace(variables=axis.variables | {(name, at)})
+        for at, axis in enumerate(batch_axes + event_axes)
+    )
+
+
+def _describe_line(filename: str, number: int | None) -> str:
+    return f"{Path(filename).name}, line {number}"
+
+
+class Recorder:
+    """The `m` of a model function."""
+
+    _joint: Joint
+    _interventions: Mapping[str, Any]
+
+    def __init__(self, joint: Joint, interventions: Mapping[str, Any]) -> None:
+        self.__dict__.update(_joint=joint, _interventions=interventions)
+
+    def __getattr__(self, name: str) -> Node:
+        return self._joint[name].node
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        caller = sys._getframe(1)
+        self._declare(name, value, _describe_line(caller.f_code.co_filename, caller.f_lineno))
+
+    # m["name"] is for names made in a loop.
+    __getitem__, __setitem__ = __getattr__, __setattr__
+
+    def _declare(self, name: str, value: Any, line: str) -> None:
+        declarations = self._joint.declarations
+        if name in declarations:
+            raise ModelError(
+                f"m.{name} is assigned twice, first at {declarations[name].line}. Use a new name, or a plain "
+                "Python variable for values along the way."
+            )
+        if not isinstance(name, str) or name in ("chain", "draw") or name.startswith("_") or "/" in name:
+            raise ModelError(
+                f"{name!r} cannot name a variable: 'chain', 'draw', a leading '_' and '/' are reserved."
+            )
+        if isinstance(value, Factor):
+            item = Declaration(name, value.logp, line, is_factor=True)
+        elif isinstance(value, Distribution):
+            kind = value.support.kind
+            item = Declaration(name, variable(name, *_axes_of(name, value), kind), line, value)
+        else:
+            item = Declaration(name, as_node(value), line)
+        if name in self._interventions:
+            item = Declaration(name, _fixed_value(item, self._interventions[name]), line)
+        declarations[name] = item
+
+
+def _fixed_value(item: Declaration, value: Any) -> Node:
+    array = values_for(item.name, item.node, value)
+    if np.isnan(array).any():
+        raise DataError(f"do() needs a value for every element of '{item.name}', but some are NaN.")
+    if array.shape not in ((), item.node.shape):
+        raise ShapeError(
+            f"'{item.name}' has shape {item.node.shape}, but do() was given shape {array.shape}."
+        )
+    is_whole = item.node.kind != "float" and np.array_equal(array, np.floor(array))
+    return expand(data(array.astype(item.node.dtype) if is_whole else array), item.node.shape, item.node.axes)
+
+
+def _as_graph_value(name: str, value: Any) -> Any:
+    if not isinstance(value, Column):
+        return value
+    names = frozenset([name])
+    axes = (Axis(names),) + (PLAIN,) * (value.values.ndim - 1)
+    return data(value.values, axes, Source(names, categories=value.categories))
+
+
+def _point_to_the_users_line(error: CredentError, function: Callable) -> None:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename == function.__code__.co_filename]
+    own = own or [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+    if own:
+        text = linecache.getline(own[-1].filename, own[-1].lineno or 0).strip()
+        place = _describe_line(own[-1].filename, own[-1].lineno)
+        error.args = (f"{error}\n  In {place}" + (f": {text}" if text else ""),)
+
+
+def trace(
+    function: Callable,
+    inputs: Mapping[str, Any],
+    interventions: Mapping[str, Any],
+    fitted: Joint | None = None,
+) -> Joint:
+    """Trace a model. Given the `fitted` trace, labels and summaries of inputs carry over from it."""
+    joint = Joint(labels.LabelBook(fitted.book if fitted else None))
+    arguments = {name: _as_graph_value(name, value) for name, value in inputs.items()}
+    with labels.keeping(joint.book), recording(fitted.summaries if fitted else {}) as joint.summaries:
+        try:
+            function(Recorder(joint, interventions), **arguments)
+        except CredentError as error:
+            _point_to_the_users_line(error, function)
+            raise
+    for name in interventions:
+        joint[name]
+    return joint

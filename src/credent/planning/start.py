@@ -1,0 +1,83 @@
+"""Starting points: scattered about the bulk of the priors, as widely as the density allows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from credent.errors import CredentError, FitError
+from credent.graph.derivative import gradient
+from credent.graph.evaluate import evaluate
+from credent.graph.node import Node
+from credent.language.simulate import bound
+from credent.planning.target import Target
+
+Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+# Narrow scatters suit predictors on large scales; wide ones reach a support that is far away.
+_RADII = (2.0, 0.5, 0.05, 1e-3, 1e-6)
+_WIDER_RADII = (2.0, 5.0, 12.0, 40.0, 1e3, 1e6)
+_ROUNDS = 12
+
+
+def _candidates(target: Target, radii: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    positions = radii[:, None] * rng.uniform(-1.0, 1.0, (len(radii), target.size))
+    values = target.centring.bind(positions)
+    for c in target.coordinates:
+        start, spread = (np.broadcast_to(node, c.free.shape) for node in (c.start, c.spread))
+        start, spread = (part.reshape(len(part), -1) for part in evaluate([start, spread], values))
+        jitter = positions[:, target.columns[c.free]]
+        jitter *= np.where(spread > 0.0, spread, 1.0)
+        jitter += np.where(np.isfinite(start), start, 0.0)
+        values[c.free] = jitter.reshape(len(jitter), *c.free.shape)
+        # Later variables then need not compute this one again.
+        values[c.value] = evaluate([c.value], values)[0]
+    return positions
+
+
+def starting_points(
+    target: Target, density: Density, chains: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A position for each chain, and the gradient there."""
+    found: list[tuple[np.ndarray, np.ndarray]] = []
+    for attempt in range(_ROUNDS):
+        radii = np.array(_WIDER_RADII if attempt % 2 else _RADII)
+        positions = _candidates(target, np.tile(radii, chains), rng)
+        values, gradients = density(positions)
+        values = np.where(np.isfinite(values) & np.isfinite(gradients).all(axis=1), values, -np.inf)
+        for first in range(0, len(values), len(radii)):
+            own = values[first : first + len(radii)]
+            if own.max() > -np.inf:
+                # The first that is not absurdly worse than the best: from there, a chain would crawl.
+                chosen = first + np.argmax(own >= own.max() - 1e3 - 30.0 * abs(own.max()))
+                found.append((positions[chosen], gradients[chosen]))
+        if len(found) >= chains or (found and attempt == _ROUNDS - 1):
+            kept = [found[chain % len(found)] for chain in range(chains)]
+            return np.array([position for position, _ in kept]), np.array([slope for _, slope in kept])
+    raise FitError(_why_not(target, _candidates(target, np.full(32, 1.0), rng)))
+
+
+def _fraction_bad(node: Node, values: dict[Node, np.ndarray]) -> float:
+    found = evaluate([node], values)[0]
+    return float(1.0 - np.isfinite(found.reshape(len(found), -1)).all(axis=1).mean())
+
+
+def _why_not(target: Target, positions: np.ndarray) -> str:
+    """Name the term that fails most often."""
+    values, opening = target.centring.bind(positions), "No starting point has a finite density"
+    item, term = max(target.terms, key=lambda entry: _fraction_bad(entry[1], values))
+    if not _fraction_bad(term, values):
+        slopes = gradient(sum(np.sum(term) for _, term in target.terms), [c.free for c in target.coordinates])
+        worst = max(range(len(slopes)), key=lambda at: _fraction_bad(slopes[at], values))
+        return (
+            f"{opening} and gradient: the derivative with respect to {target.coordinates[worst].site.item} is not "
+            "finite. Look for a square root or a power of something that is exactly zero."
+        )
+    for site in (site for site in target.sites if site.item is item):
+        try:
+            bound(site.distribution, values, len(site.distribution.batch()[0])).check()
+        except CredentError as error:
+            return f"{opening}. In {item}: {error} Give that parameter a prior with the right support, or transform it."
+    return (
+        f"{opening}: the log density of {item} is -inf or NaN wherever it was tried. Check that its values are "
+        "possible under the priors, and that no log, square root or division meets a value that it cannot take."
+    )

@@ -1,0 +1,113 @@
+"""A posterior in ArviZ's layout."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from credent.language.inputs import Column
+from credent.language.statement import Statement
+from credent.results.diagnostics import sampled_elements
+from credent.results.draws import Variable
+from credent.results.posterior import Posterior
+
+# A derived quantity with more values than this, over all draws, is left out: 1 GiB of numbers.
+MOST_DERIVED_VALUES = 1 << 27
+
+
+class _Dimensions:
+    """Gives each axis a name that no variable and no different axis has."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken | {"chain", "draw"}
+        self.labels: dict[str, np.ndarray] = {}
+
+    def unused(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def of(self, variable: Variable) -> list[str]:
+        names: list[str] = []
+        for at, (size, dimension) in enumerate(zip(variable.shape, variable.dimensions, strict=True)):
+            if dimension.labels is None:
+                names.append(self.add(f"{variable.name}_dim_{at}", np.arange(size)))
+                continue
+            stem = re.sub(r"\W+", "_", dimension.name or "")
+            known = (
+                n for n, labels in self.labels.items() if n.rstrip("_") == stem and labels is dimension.labels
+            )
+            names.append(
+                next((name for name in known if name not in names), None) or self.add(stem, dimension.labels)
+            )
+        return names
+
+    def add(self, name: str, labels: np.ndarray) -> str:
+        name = self.unused(name)
+        self.labels[name] = labels
+        return name
+
+    def dataset(self, arrays: dict[str, tuple[list[str], Any]], attributes: dict[str, str]) -> xr.Dataset:
+        used = {name for names, _ in arrays.values() for name in names}
+        return xr.Dataset(
+            arrays, {name: labels for name, labels in self.labels.items() if name in used}, attributes
+        )
+
+
+def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
+    """The groups, and for each variable with draws in the posterior group, its name there."""
+    from credent import __version__
+
+    dimensions, leading = _Dimensions(set(post.variables)), ["chain", "draw"]
+    dimensions.labels |= {"chain": np.arange(post.chains), "draw": np.arange(post.draws)}
+    groups: dict[str, dict[str, tuple[list[str], Any]]] = {
+        "posterior": {},
+        "observed_data": {},
+        "constant_data": {},
+    }
+    stored = {}
+    for name, variable in post.variables.items():
+        if variable.observed is not None:
+            groups["observed_data"][name] = (dimensions.of(variable), variable.observed)
+            if np.isnan(variable.observed).any():
+                draws, places = sampled_elements(variable, post.chains)
+                stored[name] = dimensions.unused(f"{name}_missing")
+                groups["posterior"][stored[name]] = (
+                    [*leading, dimensions.add(f"{name}_position", places)],
+                    draws,
+                )
+        elif variable.role == "constant":
+            groups["constant_data"][name] = (dimensions.of(variable), variable.flat[0])
+        elif variable.is_available and (
+            variable.role == "random"
+            or post.chains * post.draws * math.prod(variable.shape) <= MOST_DERIVED_VALUES
+        ):
+            stored[name] = name
+            groups["posterior"][name] = ([*leading, *dimensions.of(variable)], post[name])
+    for name, value in post.origin.inputs.items() if isinstance(post.origin, Statement) else ():
+        if (
+            isinstance(value, Column)
+            and name not in groups["constant_data"]
+            and name not in dimensions.labels
+        ):
+            shape = value.values.shape
+            axes = [dimensions.add(f"{name}_dim_{at}", np.arange(size)) for at, size in enumerate(shape)]
+            groups["constant_data"][name] = (axes, value.values)
+    groups["sample_stats"] = {name: (leading, values) for name, values in post.sample_stats.items()}
+    attributes = {
+        "inference_library": "credent",
+        "inference_library_version": __version__,
+        "verdict": str(post.diagnostics),
+    }
+    return {
+        name: dimensions.dataset(arrays, attributes)
+        for name, arrays in groups.items()
+        if arrays or name == "posterior"
+    }, stored
+
+
+def to_datatree(post: Posterior) -> xr.DataTree:
+    return xr.DataTree.from_dict(layout(post)[0]).copy(deep=True)
