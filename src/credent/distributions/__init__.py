@@ -4,6 +4,9 @@ from credent.distributions.base import Distribution
 from credent.distributions.beta import Beta
 from credent.distributions.counts import Geometric, NegativeBinomial, Poisson
 from credent.distributions.flat import DiscreteUniform, Flat, HalfFlat, Uniform
+from credent.distributions.mixture import Mixture
+from credent.distributions.multivariate_normal import MultivariateNormal
+from credent.distributions.ordered import Ordered
 from credent.distributions.positive import (
     Exponential,
     Gamma,
@@ -13,6 +16,7 @@ from credent.distributions.positive import (
     LogNormal,
     Weibull,
 )
+from credent.distributions.simplex import Dirichlet, Multinomial
 from credent.distributions.symmetric import Cauchy, Laplace, Logistic, Normal, StudentT
 from credent.distributions.tabulated import Categorical, Finite, OrderedLogistic
 from credent.distributions.trials import Bernoulli, BetaBinomial, Binomial
@@ -25,6 +29,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Dirichlet",
     "DiscreteUniform",
     "Distribution",
     "Exponential",
@@ -39,8 +44,12 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
     "OrderedLogistic",
     "Poisson",
     "StudentT",

@@ -20,6 +20,8 @@ from credent.graph.structural import expand
 
 # A mean and a variance, as numbers or graph values.
 Moments = tuple[Any, Any]
+# A cdf near 1 may have been rounded up, which must not push quantile(cdf(k)) on to k + 1.
+_JUST_UNDER_ONE = 1.0 - 2.0**-52
 
 
 class Placement(TypedDict, total=False):
@@ -42,6 +44,8 @@ class Distribution:
     spelled: ClassVar[dict[str, str]] = {}
     # The smallest log probability that `_quantile` can invert.
     quantile_reach: ClassVar[float] = -np.inf
+    # Whether `shape=` was given before the last axis became the distribution's own, and so ends with it.
+    event_is_placed: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "usage" in vars(cls):
@@ -255,7 +259,11 @@ class Distribution:
         level, (lower, upper) = as_node(p), self.interval().ends()
         if level.is_data and not known_false(wrong := (level < 0) | (level > 1)):
             raise DataError(f"quantile takes probabilities from 0 to 1, not {level.value[wrong.value][0]}.")
-        x = self._quantile(np.log(level), np.log1p(-level))
+        # The ends are known, and searching for them would be slow.
+        inner = select((level > 0) & (level < 1), level, 0.5) if level.is_data else level
+        if self.support.discrete:
+            inner = inner * _JUST_UNDER_ONE
+        x = self._quantile(np.log(inner), np.log1p(-inner))
         if level.is_data:
             x = select(level == 0, lower, select(level == 1, upper, x))
         return self._answer(self._at_each(level, x), p)
@@ -276,7 +284,8 @@ class Distribution:
                 "Assign it (m.x = ...) and call simulate() on the problem."
             )
         declared, event = as_shape(self.placement.get("shape", ()), "shape="), self.event()[0]
-        declared = declared[: -len(event)] if event and declared[-len(event) :] == event else declared
+        if event and declared[-len(event) :] == event and (self.event_is_placed or declared != event):
+            declared = declared[: -len(event)]
         batch, _ = broadcast([self.batch(), (declared, (PLAIN,) * len(declared))])
         draws = self.draw(np.random.default_rng(seed), as_shape(n, "The number of draws") + batch)
         return draws if draws.shape else draws.item()

@@ -16,7 +16,6 @@ from credent.distributions.logspace import (
     weighted_log_complement,
 )
 from credent.distributions.support import COUNT, NON_NEGATIVE, POSITIVE, REAL, Integers, Interval, Support
-from credent.distributions.symmetric import scaled
 from credent.distributions.usage import one_of
 from credent.errors import ModelError
 from credent.graph.axes import Shape
@@ -91,7 +90,7 @@ class NegativeBinomial(Distribution):
 
     def _log_ratio(self) -> Node:
         """The log of the variance over the mean."""
-        return np.log1p(scaled(self.mu, self.dispersion))
+        return np.log1p(self.mu / self.dispersion)
 
     def _log_density(self, x: Node) -> Node:
         # Arranged so that each term tends to the Poisson's as the dispersion grows.

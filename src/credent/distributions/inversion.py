@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 AnyDistribution = TypeVar("AnyDistribution", bound="Distribution")
 
-# Rounding must not push quantile(cdf(k)) on to k + 1.
+# A log tail that misses its target by rounding alone has reached it.
 _STEP_TOLERANCE = 1e-14
 _LARGEST_COUNT = 2**62
 _MAGNITUDE_BITS = np.int64(2**63 - 1)

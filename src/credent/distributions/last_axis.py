@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from credent.graph.array_functions import along
+from credent.graph.axes import Axes, Shape
 from credent.graph.node import Node, data
-from credent.graph.structural import positions, reduce, reshape, take
+from credent.graph.structural import positions, reduce, take
 
 
 def sum_last(x: Node) -> Node:
@@ -24,9 +26,13 @@ def all_last(condition: Node) -> Node:
     return sum_last(np.logical_not(condition)) == 0
 
 
+def last_of(x: Node) -> tuple[Shape, Axes]:
+    return x.shape[-1:], x.axes[-1:]
+
+
 def part_last(x: Node, part: Any) -> Node:
     """x[..., part], for a position or a slice."""
-    return reshape(x, x.shape, (*x.axes[:-1], x.axes[-1].by_position()))[..., part]
+    return along(x, x.ndim - 1, part)
 
 
 def pick_last(table: Node, index: Node) -> Node:

@@ -64,8 +64,8 @@ def log_complement(p: Node) -> Node:
 
 def weighted(weight: Node, log_value: Node) -> Node:
     """A weight times a log, where a weight of zero cancels a log of zero."""
-    if weight.equals(0):
-        return data(0.0)
+    if known_false(weight != 0):
+        return weight * 0.0
     if log_value.is_data and known_true(np.isfinite(log_value)):
         return weight * log_value
     return times_unless_zero(weight, log_value)

@@ -19,7 +19,7 @@ from credent.distributions.logspace import (
     weighted_log,
 )
 from credent.distributions.support import NON_NEGATIVE, POSITIVE, REAL, Support
-from credent.distributions.symmetric import LOG_ROOT_TWO_PI, Normal, scaled
+from credent.distributions.symmetric import LOG_ROOT_TWO_PI, Normal
 from credent.distributions.usage import one_of
 from credent.graph.axes import Shape
 from credent.graph.elementwise import apply, lgamma
@@ -54,7 +54,7 @@ class HalfNormal(HalfLine):
         super().__init__({"sd": sd}, placement)
 
     def _log_density(self, x: Node) -> Node:
-        z = scaled(x, self.sd)
+        z = x / self.sd
         return -0.5 * (z * z) - log_of(self.sd) - (LOG_ROOT_TWO_PI + LOG_HALF)
 
     def _log_tails(self, x: Node) -> Tails:
@@ -85,7 +85,7 @@ class HalfCauchy(HalfLine):
         super().__init__({"scale": scale}, placement)
 
     def _log_density(self, x: Node) -> Node:
-        z = scaled(x, self.scale)
+        z = x / self.scale
         return math.log(2 / math.pi) - log_of(self.scale) - np.log1p(z * z)
 
     def _log_tails(self, x: Node) -> Tails:
@@ -211,7 +211,7 @@ class Gamma(HalfLine):
 
 
 class InverseGamma(Distribution):
-    """The reciprocal of Gamma(k, rate=scale): the density is proportional to x ** -(k + 1) * exp(-scale / x)."""
+    """1 / Gamma(k, rate=scale). The density is proportional to x ** -(k + 1) * exp(-scale / x)."""
 
     usage = "InverseGamma(k, scale=...), where k is the shape parameter"
     domains = {"k": POSITIVE, "scale": POSITIVE}
@@ -225,9 +225,7 @@ class InverseGamma(Distribution):
         return POSITIVE
 
     def _log_density(self, x: Node) -> Node:
-        return (
-            self.k * log_of(self.scale) - lgamma(self.k) - (self.k + 1.0) * log_of(x) - self.scale * (1.0 / x)
-        )
+        return self.k * log_of(self.scale) - lgamma(self.k) - (self.k + 1.0) * log_of(x) - self.scale / x
 
     def _log_tails(self, x: Node) -> Tails:
         above, below = gamma_tails(self.k, self.scale / x)

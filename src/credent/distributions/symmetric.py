@@ -26,13 +26,6 @@ from credent.graph.node import Node, data
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def scaled(x: Node, scale: Node) -> Node:
-    """x / scale. A scale that many rows share is inverted once, since dividing is slow."""
-    if scale.equals(1) and scale.ndim <= x.ndim:
-        return x
-    return x * (1.0 / scale) if scale.size < x.size and not (x.is_data and scale.is_data) else x / scale
-
-
 class Symmetric(Distribution):
     """loc + scale * z. A subclass describes z."""
 
@@ -66,7 +59,7 @@ class Symmetric(Distribution):
 
     def _log_density(self, x: Node) -> Node:
         loc, scale = self.location_scale()
-        return self._standard_log_density(scaled(x if loc.equals(0) else x - loc, scale)) - log_of(scale)
+        return self._standard_log_density((x - loc) / scale) - log_of(scale)
 
     def _log_tails(self, x: Node) -> Tails:
         loc, scale = self.location_scale()
@@ -140,7 +133,7 @@ class StudentT(Symmetric):
 
     def _standard_log_density(self, z: Node) -> Node:
         constant = log_rising_excess(0.5 * self.df, 0.5) - LOG_ROOT_TWO_PI
-        return constant - 0.5 * (self.df + 1.0) * np.log1p(scaled(z * z, self.df))
+        return constant - 0.5 * (self.df + 1.0) * np.log1p(z * z / self.df)
 
     def _standard_tails(self, z: Node) -> Tails:
         # The usual form, in df / (df + z²), has no derivative at z = 0. This symmetric beta is smooth.

@@ -148,7 +148,7 @@ class Finite(Tabulated):
 
 
 class OrderedLogistic(Tabulated):
-    """The number of cutpoints that lie below eta plus logistic noise: P(X <= k) = expit(cutpoints[k] - eta)."""
+    """How many cutpoints lie below eta plus logistic noise: P(X <= k) = expit(cutpoints[k] - eta)."""
 
     usage = "OrderedLogistic(eta, cutpoints)"
     domains = {"eta": REAL, "cutpoints": Increasing(REAL)}

@@ -86,7 +86,7 @@ class Bernoulli(Trials):
         return _BINARY
 
     def _log_density(self, x: Node) -> Node:
-        if not self._is_per_row(x):
+        if not self._is_per_row(x) or ("p" in self.parameters and self.p.op == "expit"):
             return self._log_sequence(x, 1.0 - x)
         # Folding the outcome into a sign leaves one transcendental function a row, and no branch.
         if "logit" in self.parameters:

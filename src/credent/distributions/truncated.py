@@ -9,11 +9,12 @@ from credent.distributions.compound import Compound, draw_by_rejection
 from credent.distributions.flat import Uniform
 from credent.distributions.inversion import find_quantile
 from credent.distributions.logspace import Tails, known_false, select, sharpen
+from credent.distributions.mixture import Mixture, pooled_moments
 from credent.distributions.moments import moments_by_quadrature, moments_by_summing
 from credent.distributions.support import Interval, Requirement, as_bound, bounds_in_order, tighter
 from credent.errors import ModelError
 from credent.graph.axes import Shape
-from credent.graph.node import Node, data
+from credent.graph.node import Node, as_node, data
 
 
 def truncate(base: Distribution, lower: Any, upper: Any) -> Distribution:
@@ -95,34 +96,54 @@ class Truncated(Compound):
             np.logaddexp(log_below + log_mass, -np.inf if start is None else self.base.log_tails(start)[0]),
             np.logaddexp(log_above + log_mass, -np.inf if end is None else self.base.log_tails(end)[1]),
         )
-        depth = np.minimum(below, above)
-        is_out_of_reach = (depth < self.base.quantile_reach) & (depth > -np.inf)
-        if support.discrete or (is_out_of_reach.is_data and not known_false(is_out_of_reach)):
+        if support.discrete:
             return find_quantile(self.base, below, above, support)
-        return np.clip(self.base._quantile(below, above), support.lower, support.upper)
+        x = np.clip(self.base._quantile(below, above), support.lower, support.upper)
+        is_out_of_reach = np.minimum(below, above) < self.base.quantile_reach
+        if not is_out_of_reach.is_data or known_false(is_out_of_reach):
+            return x
+        # The other elements get an interval of one point, so they cost the search nothing.
+        within = Interval(*(select(is_out_of_reach, bound, x) for bound in support.ends()))
+        return find_quantile(self.base, below, above, within)
 
     def _moments(self) -> Moments:
         if self.support.discrete:
             return moments_by_summing(self)
-        (mean, variance), (base_mean, base_variance) = moments_by_quadrature(self), self.base._moments()
+        if isinstance(self.base, Mixture):
+            return self._mixture_moments(self.base)
+        mean, variance = moments_by_quadrature(self)
         # A moment that the base lacks is still lacking while one of its tails remains.
+        lacks_mean, lacks_variance = (~np.isfinite(as_node(moment)) for moment in self.base._moments())
         lower, upper = self.support.ends()
-        lacks_mean, lacks_variance = (
-            ~np.isfinite(data(0.0) + base_mean),
-            ~np.isfinite(data(0.0) + base_variance),
-        )
         pull = select(upper == np.inf, np.inf, 0.0) + select(lower == -np.inf, -np.inf, 0.0)
-        return select(lacks_mean & (pull != 0), pull, mean), select(
-            lacks_variance & (pull != 0), abs(pull), variance
+        has_tail = pull != 0
+        return select(lacks_mean & has_tail, pull, mean), select(
+            lacks_variance & has_tail, abs(pull), variance
         )
+
+    def _mixture_moments(self, mixture: Mixture) -> Moments:
+        """Component by component, because the quantile function leaps across the gaps between them."""
+        shares, moments = [], []
+        for weight, component in zip(mixture.shares(), mixture.components(), strict=True):
+            share = weight * np.exp(component.log_mass(*self._cuts()) - self.log_normaliser())
+            if not known_false(share > 0):
+                shares.append(share)
+                moments.append(truncate(component, *self.bounds())._moments())
+        return pooled_moments(shares, moments)
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> np.ndarray:
-        def invert(remaining: Truncated, count: int) -> np.ndarray:
-            # Half a step keeps the level off 0, whose quantile may be infinite.
-            level = (rng.integers(2**52, size=count) + 0.5) / 2**52
-            return remaining._quantile(data(np.log(level)), data(np.log1p(-level))).value
+        return draw_by_rejection(
+            self,
+            size,
+            lambda remaining, shape: remaining.base.draw(rng, shape),
+            lambda remaining, count: remaining.draw_by_inversion(rng, (count,)),
+        )
 
-        return draw_by_rejection(self, size, lambda remaining, shape: remaining.base.draw(rng, shape), invert)
+    def draw_by_inversion(self, rng: np.random.Generator, size: Shape) -> np.ndarray:
+        """Slower than rejection, but it takes no longer however little mass is kept."""
+        # Half a step keeps the level off 0, whose quantile may be infinite.
+        level = (rng.integers(2**52, size=size) + 0.5) / 2**52
+        return self._quantile(data(np.log(level)), data(np.log1p(-level))).value
 
     def typical(self) -> Node | None:
         support, centre = self.support, self.base.typical()
