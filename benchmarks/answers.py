@@ -39,12 +39,22 @@ def summarise(draws: Arrays) -> Summary:
             "mean": float(values.mean()),
             "sd": float(values.std(ddof=1)),
             "mcse_mean": float(array_stats.mcse(values, method="mean")),
-            "mcse_sd": float(array_stats.mcse(values, method="sd")),
+            "mcse_sd": mcse_of_sd(values),
             "ess": float(array_stats.ess(values, method="bulk")),
             "rhat": float(array_stats.rhat(values, method="rank")),
         }
         for name, values in scalars(draws).items()
     }
+
+
+def mcse_of_sd(values: np.ndarray) -> float:
+    """The error of the mean squared deviation, carried through the square root.
+
+    arviz-stats 0.8 uses the ESS of the draws here, not of their squares. NUTS makes the first much the
+    larger, so that error is too small and right answers fail.
+    """
+    squares = (values - values.mean()) ** 2
+    return float(array_stats.mcse(squares, method="mean") / (2 * np.sqrt(squares.mean())))
 
 
 def tolerance(comparisons: int) -> float:
