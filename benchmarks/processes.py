@@ -98,7 +98,9 @@ def peers_environment() -> Path:
 
 def recent_python() -> str:
     check = "import sys; sys.exit(sys.version_info < (3, 12))"
-    for name in (sys.executable, "python3.13", "python3.12", "python3.14", "python3"):
+    # pyenv's shims on PATH run only the selected version, so look among its others too.
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.1[2-9]*/bin/python")
+    for name in (sys.executable, "python3.13", "python3.12", "python3", *sorted(pyenv, reverse=True)):
         path = shutil.which(name)
         if path and subprocess.run([path, "-c", check], capture_output=True).returncode == 0:
             return path
