@@ -94,7 +94,7 @@ class Function:
     @contextmanager
     def repeat(self, condition: Callable[[], Lanes], again: bool = True) -> Iterator[None]:
         """A while loop, or with `again=False` an if."""
-        test, body, done = self._fresh("test"), self._fresh("body"), self._fresh("done")
+        test, body, done = self.label(), self.label(), self.label()
         self.do(f"br label %{test}\n{test}:")
         self.do(f"br i1 {condition().name}, label %{body}, label %{done}\n{body}:")
         yield
@@ -112,6 +112,18 @@ class Function:
             current = index.get()
             yield current
             index.set(current + step)
+
+    def for_each(self, count: int, most_unrolled: int, emit: Callable[[int | str], None]) -> None:
+        """Emit a body for each of `count` positions: written out if they are few, else as a loop."""
+        if count <= most_unrolled:
+            for position in range(count):
+                emit(position)
+            return
+        with self.count(0, count) as counter:
+            emit(counter.name)
+
+    def label(self) -> str:
+        return self._fresh("block")
 
     def __str__(self) -> str:
         return "\n".join([self._header + " {", *self._slots, *self._lines, "}"])

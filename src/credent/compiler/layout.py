@@ -5,13 +5,19 @@ costs one load a run, and its adjoint one addition a run. Each run is padded to 
 vector's width, and the columns of a block lie side by side, so that the loop reads one stream.
 """
 
+import math
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 
 import numpy as np
 
 _ALIGNMENT = 64
+_SLAB = 1 << 17
+_FEWEST_SLABS_FOR_THREADS = 32
 _SHORTEST_SORTED_LOOP = 32
 # Rough costs in processor cycles.
 _COST_OF_A_RUN = 25.0
@@ -27,7 +33,7 @@ class Pattern(Enum):
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -50,26 +56,41 @@ class Layout:
     def first_rows(self) -> np.ndarray:
         return self.starts if self.order is None else self.order[self.starts]
 
+    @cached_property
     def padded_rows(self) -> np.ndarray:
         """The row in each lane of each block. Padding repeats a real row, so it is safe to compute on."""
+        if self.order is None:
+            return np.minimum(np.arange(-(-self.size // self.width) * self.width), self.size - 1).reshape(
+                -1, self.width
+            )
         lengths = self.lengths
         padded = -(-lengths // self.width) * self.width
         shift = np.repeat(self.starts - (np.cumsum(padded) - padded), padded)
         at = np.minimum(np.arange(padded.sum()) + shift, np.repeat(self.starts + lengths - 1, padded))
-        return (at if self.order is None else self.order[at]).reshape(-1, self.width)
+        return self.order[at].reshape(-1, self.width)
 
     def pack(self, tables: Sequence[np.ndarray], dtype: type = np.float64) -> np.ndarray:
         """Columns and matrices side by side, with shape (block, column, lane)."""
-        rows = self.padded_rows()
+        if not tables:
+            return np.zeros((0, 0, self.width), dtype)
+        rows = self.padded_rows
         tables = [table.reshape(self.size, -1) for table in tables]
-        packed = aligned_zeros((len(rows), sum(table.shape[1] for table in tables), self.width), dtype)
-        column = 0
-        for table in tables:
-            # In slabs, so that no second copy of a large matrix is ever held.
-            for start in range(0, len(rows), 4096):
-                slab = slice(start, start + 4096)
-                packed[slab, column : column + table.shape[1]] = table[rows[slab]].transpose(0, 2, 1)
-            column += table.shape[1]
+        edges = np.cumsum([0, *(table.shape[1] for table in tables)])
+        packed = aligned_zeros((len(rows), edges[-1], self.width), dtype)
+        # In slabs that fit the cache, so that no second copy of a large matrix is ever held.
+        length = max(1, _SLAB // packed[0].size)
+
+        def fill(start: int) -> None:
+            slab = slice(start, start + length)
+            for table, left, right in zip(tables, edges, edges[1:], strict=False):
+                packed[slab, left:right] = table[rows[slab]].transpose(0, 2, 1)
+
+        starts = range(0, len(rows), length)
+        if len(starts) < _FEWEST_SLABS_FOR_THREADS:
+            list(map(fill, starts))
+        else:
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                list(pool.map(fill, starts))
         return packed
 
 

@@ -21,9 +21,15 @@ from credent.graph.structural import total
 
 
 class Offload(Protocol):
-    """Another device that may take a loop."""
+    """Another device that takes some of the loops."""
 
-    def take(self, loop: Loop, writer: "Writer") -> bool: ...
+    def choose(self, loops: list[Loop]) -> list[Loop]: ...
+
+    def emit(self, loop: Loop, writer: "Writer") -> None:
+        """Write the code that hands a loop over and collects its results."""
+
+    def enrol(self, program: "Program", workspace: np.ndarray) -> None:
+        """Meet a new caller."""
 
 
 class Writer:
@@ -44,15 +50,20 @@ class Writer:
             if node.op == "scatter" or (node.op == "sum" and node.size > 1)
         ]
         self.memory = Memory(self.function, inputs, outputs, sums)
+        offloaded = (
+            offload.choose([step for step in schedule.steps if isinstance(step, Loop)]) if offload else []
+        )
         for step in schedule.steps:
             if isinstance(step, Node):
                 self._call_kernel(step)
             elif step.size == 1:
                 self._scalar_tasks(step)
-            elif step.size and not (offload and offload.take(step, self)):
+            elif offload and step in offloaded:
+                offload.emit(step, self)
+            elif step.size:
                 loop = VectorLoop(step, self.memory, width, self.scalar)
                 self.scalars |= loop.emit()
-                self.cycles += loop.cycles
+                self.cycles += loop.packed.layout.cycles
         self.cycles += 3.0 * len(self.scalars)
         self.function.do("ret void")
 
@@ -142,11 +153,9 @@ class Program:
         for node in settings:
             memory.offset(node)
         self.table = memory.finish()
-        self.input_size, self.output_start, self.output_size = (
-            memory.input_size,
-            memory.output_start,
-            memory.output_size,
-        )
+        self.input_size, self.output_size = memory.input_size, memory.output_size
+        self.output_start = memory.output_start
+        self._offload = offload
         self.cycles = writer.cycles
         self.text = str(writer.module)
         self._engine = jit.load(self.text, processor)
@@ -155,7 +164,10 @@ class Program:
 
     def new_workspace(self) -> np.ndarray:
         with data_work:
-            return aligned_zeros((self._memory.size,))
+            workspace = aligned_zeros((self._memory.size,))
+        if self._offload is not None:
+            self._offload.enrol(self, workspace)
+        return workspace
 
     def view(self, workspace: np.ndarray, node: Node) -> np.ndarray:
         """The part of a workspace that holds an input, a setting or one of `self.outputs`."""

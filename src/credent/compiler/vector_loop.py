@@ -1,35 +1,25 @@
 """Emits one loop as explicit vector code for the CPU.
 
-for each run:
-    while several whole blocks remain: do them side by side
-    while rows remain: do one block, masking the lanes past the end
+In each run, a main loop takes several whole blocks side by side. A second loop takes what is left one
+block at a time, and masks the lanes past the end.
 """
 
-from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
-
-import numpy as np
+from functools import partial
 
 from credent.compiler import operations
 from credent.compiler.body import Body, element_at, gather, index_key, is_random, safe_positions
-from credent.compiler.ir import Cell, Lanes, join, literal
-from credent.compiler.layout import Pattern, arrange
+from credent.compiler.ir import Cell, Lanes, join
+from credent.compiler.layout import Pattern
 from credent.compiler.memory import Memory
-from credent.compiler.schedule import Index, Loop, Task, index_array
-from credent.graph.clock import data_work
+from credent.compiler.packing import PackedLoop, buffers_read, work_of
+from credent.compiler.schedule import Index, Loop, Task
 from credent.graph.node import Node
 
 # Below this many rows a loop is compiled for size, not speed.
 _SHORTEST_HOT_LOOP = 48
 _MOST_UNROLLED_COLUMNS = 8
-_OPERATIONS_IN_A_FUNCTION = 25
-
-
-def _work(loop: Loop) -> int:
-    """Roughly how many instructions one block takes."""
-    functions = sum(operations.vector_function(node) is not None for node in loop.body)
-    return len(loop.body) + len(loop.tasks) + len(loop.columns) + _OPERATIONS_IN_A_FUNCTION * functions
 
 
 class VectorLoop(Body):
@@ -38,62 +28,30 @@ class VectorLoop(Body):
         self.function = memory.function
         self.inline_functions = loop.size >= _SHORTEST_HOT_LOOP
         self._scalars = {node: scalar(node) for node in loop.scalars}
-        writes = [(task.target, task.index) for task in loop.tasks if task.kind in ("store", "add")]
-        products = [node for node in loop.body if node.op == "matmul"]
-        projections = [task.target for task in loop.tasks if task.kind == "project"]
-        accesses = [
-            (node, index) for node, index in loop.reads if not node.is_data or is_random(index)
-        ] + writes
-        for node in [node for node, _ in accesses] + [node.args[1] for node in products] + projections:
+        accesses = buffers_read(loop) + [
+            (task.target, task.index) for task in loop.tasks if task.kind != "sum"
+        ]
+        for node in [node for node, _ in accesses] + [
+            node.args[1] for node in loop.body if node.op == "matmul"
+        ]:
             memory.pointer(node)
         self._sizes = {node: memory.entry(node.size) for node, index in accesses if is_random(index)}
-        with data_work:
-            self._arrange(
-                [index for _, index in accesses + writes if not is_random(index)],
-                [(node, None) for node in loop.columns]
-                + [(node, index) for node, index in loop.reads if node.is_data and not is_random(index)]
-                + [(node.args[0], None) for node in products + projections],
-            )
 
-    def _arrange(self, accessed: list[Index], data: list[tuple[Node, Index]]) -> None:
-        loop, memory = self.loop, self.memory
-        uses = Counter(map(index_key, accessed))
-        indices = {index_key(index): None if index is None else index_array(index) for index in accessed}
-        tables = {
-            (id(node), index_key(index)): node.value
-            if index is None
-            else node.value.ravel()[index_array(index)]
-            for node, index in data
-        }
-        widths = [table.size // loop.size for table in tables.values()]
-        layout = arrange(
-            loop.size, list(indices.values()), list(uses.values()), _work(loop) + sum(widths), self.width
-        )
-        self._patterns = dict(zip(indices, layout.patterns, strict=True))
-        self.cycles = layout.cycles
-        self._has_runs = len(layout.starts) > 1
-        self._parts = self._side_by_side(loop.size / len(layout.starts))
-
-        self._columns = dict(zip(tables, np.cumsum([0, *widths]).tolist(), strict=False))
-        self._block_size = sum(widths) * self.width
-        self._data = memory.address(layout.pack(list(tables.values()))) if tables else ""
-
-        scattered = {key: index for key, index in indices.items() if self._patterns[key] is Pattern.SCATTERED}
-        self._scattered = list(scattered)
-        rows = [np.arange(loop.size) if index is None else index for index in scattered.values()]
-        self._positions = memory.address(layout.pack(rows, np.int32)) if scattered else ""
-
-        self._regular = [key for key in indices if key not in scattered]
-        first = layout.first_rows()
-        starts = [first if (index := indices[key]) is None else index[first] for key in self._regular]
-        self._runs = memory.address(np.column_stack([layout.lengths, *starts]).astype(np.int64))
-        self._run_count = memory.entry(len(first)) if self._has_runs else 1
+        self.packed = packed = PackedLoop(loop, width)
+        self._pattern = packed.pattern
+        self._has_runs = len(packed.runs) > 1
+        self._parts = self._side_by_side(loop.size / len(packed.runs))
+        self._block_size = packed.column_count * width
+        self._data = memory.address(packed.data) if packed.column_count else ""
+        self._positions = memory.address(packed.positions) if packed.scattered else ""
+        self._runs = memory.address(packed.runs)
+        self._run_count = memory.entry(len(packed.runs)) if self._has_runs else 1
 
     def _side_by_side(self, run_length: float) -> int:
         """How many blocks the main loop takes at once, or 0 if there is only the masked loop."""
         if not self.inline_functions or run_length < 2 * self.width:
             return 0
-        affordable = 4 if _work(self.loop) <= 120 else 2 if _work(self.loop) <= 240 else 1
+        affordable = 4 if work_of(self.loop) <= 120 else 2 if work_of(self.loop) <= 240 else 1
         return min(
             affordable, 4 if run_length >= 24 * self.width else 2 if run_length >= 6 * self.width else 1
         )
@@ -111,22 +69,16 @@ class VectorLoop(Body):
             if task.kind == "project"
         }
         for task, slot in self._projections.items():
-            self._for_columns(
-                task.target.size, lambda at, slot=slot: function.store(self._lanes(slot, at), self._zeros())
-            )
+            self._for_columns(task.target.size, partial(self._clear_column, slot))
         self._scalars = {node: value.broadcast(width) for node, value in self._scalars.items()}
         self._block = Cell(function.integer(0))
         with (
             function.count(0, self._run_count) if self._has_runs else nullcontext(function.integer(0)) as run
         ):
-            self._emit_run(function.offset(self._runs, (run * (1 + len(self._regular))).name, "i64"))
+            self._emit_run(function.offset(self._runs, (run * (1 + len(self.packed.regular))).name, "i64"))
         for task, slot in self._projections.items():
-            target = self.memory.pointer(task.target)
             self._for_columns(
-                task.target.size,
-                lambda at, slot=slot, target=target: function.store(
-                    function.offset(target, at), function.load(self._lanes(slot, at), width=width).total()
-                ),
+                task.target.size, partial(self._finish_column, slot, self.memory.pointer(task.target))
             )
         return {task.target: cell.get().total() for task, cell in self._sums.items()}
 
@@ -135,7 +87,7 @@ class VectorLoop(Body):
         length = function.load(record, "i64")
         self._starts = {
             key: function.load(function.offset(record, 1 + at, "i64"), "i64")
-            for at, key in enumerate(self._regular)
+            for at, key in enumerate(self.packed.regular)
         }
         self._fixed = {
             (id(node), index_key(index)): function.load(self._start_of(node, index)).broadcast(width)
@@ -153,14 +105,18 @@ class VectorLoop(Body):
             with function.repeat(lambda: self._row.get() <= last):
                 self._emit_blocks(self._parts, None)
         with function.repeat(lambda: self._row.get() < length):
-            numbering = "<" + ", ".join(f"i64 {literal(lane, 'i64')}" for lane in range(width)) + ">"
+            numbering = "<" + ", ".join(f"i64 {lane}" for lane in range(width)) + ">"
             remaining = (length - self._row.get()).broadcast(width)
             self._emit_blocks(1, Lanes(function, [numbering], width, "i64") < remaining)
         for task, cell in self._run_sums.items():
             self._add_to(self._start_of(task.target, task.index), cell.get().total())
 
-    def _pattern(self, index: Index) -> Pattern | None:
-        return self._patterns.get(index_key(index))
+    def _clear_column(self, slot: str, column: int | str) -> None:
+        self.function.store(self._lanes(slot, column), self._zeros())
+
+    def _finish_column(self, slot: str, target: str, column: int | str) -> None:
+        lanes = self.function.load(self._lanes(slot, column), width=self.width)
+        self.function.store(self.function.offset(target, column), lanes.total())
 
     def _start_of(self, node: Node, index: Index) -> str:
         return self.function.offset(self.memory.pointer(node), self._starts[index_key(index)].name)
@@ -172,12 +128,7 @@ class VectorLoop(Body):
         return self.function.offset(pointer, vectors, f"<{self.width} x double>")
 
     def _for_columns(self, count: int, emit: Callable[[int | str], None]) -> None:
-        if count <= _MOST_UNROLLED_COLUMNS:
-            for column in range(count):
-                emit(column)
-            return
-        with self.function.count(0, count) as counter:
-            emit(counter.name)
+        self.function.for_each(count, _MOST_UNROLLED_COLUMNS, emit)
 
     # One pass through the body
 
@@ -211,11 +162,13 @@ class VectorLoop(Body):
     def _positions_of(self, index: Index) -> list[Lanes]:
         key, function, width = index_key(index), self.function, self.width
         if key not in self._loaded_positions:
-            stride = len(self._scattered) * width
+            stride = len(self.packed.scattered) * width
             block = function.offset(self._positions, (self._at_block * stride).name, "i32")
             self._loaded_positions[key] = [
                 function.load(
-                    function.offset(block, part * stride + self._scattered.index(key) * width + lane, "i32"),
+                    function.offset(
+                        block, part * stride + self.packed.scattered.index(key) * width + lane, "i32"
+                    ),
                     "i32",
                 )
                 for part in range(self._count)
@@ -225,7 +178,7 @@ class VectorLoop(Body):
 
     def _column(self, node: Node, index: Index = None, column: int | str = 0) -> Lanes:
         function = self.function
-        first = self._lanes(self._lanes(self._block_data, column), self._columns[id(node), index_key(index)])
+        first = self._lanes(self._lanes(self._block_data, column), self.packed.column(node, index))
         return join(
             [
                 function.load(function.offset(first, part * self._block_size), width=self.width)

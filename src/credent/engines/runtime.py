@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from credent.errors import FitError
+
 _SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_IN_A_TURN = 0.05
 
@@ -164,3 +166,5 @@ class Workers:
             raise
         for future in running:
             future.result()
+        if self.halt[0]:
+            raise FitError("The chains were halted.")

@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from contextlib import nullcontext
 from functools import cache
 from time import perf_counter
 
@@ -89,6 +90,17 @@ class _Fit:
         from credent.fitting.repair import sample_and_repair
 
         options = self.options
+        # Chains on the GPU spend their time waiting for it, and must all be there to share a pass.
+        threads = (
+            options.chains
+            if options.device == "gpu"
+            else min(options.chains, options.threads or available_cores())
+        )
+        workers, exchange = Workers(threads, options.progress), None
+        if options.device == "gpu":
+            from credent.compiler.gpu.exchange import Exchange
+
+            exchange = Exchange(options.chains, workers.halt)
         with single_threaded_blas:
             self.timings["load"] = perf_counter() - started
             with self.stopwatch.running():
@@ -96,7 +108,7 @@ class _Fit:
                 _require_memory(target.size, options)
                 inputs = list(target.columns)
                 outputs = value_and_gradient([term for _, term in target.terms], inputs)
-                program = Program(inputs, outputs, list(target.centring.settings))
+                program = Program(inputs, outputs, list(target.centring.settings), offload=exchange)
             improper = {site.name for site in sites.latents if not site.distribution.is_proper}
 
             def check(run: Run) -> Diagnostics:
@@ -111,9 +123,7 @@ class _Fit:
                 return self.diagnostics
 
             started = perf_counter()
-            with Workers(
-                min(options.chains, options.threads or available_cores()), options.progress
-            ) as workers:
+            with exchange or nullcontext(), workers:
                 seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
                 chains = Chains(program, seeds, workers, options.max_depth)
                 chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from credent.errors import FitError
 
 METHODS = ("auto", "nuts")
-DEVICES = ("cpu",)
+DEVICES = ("cpu", "gpu")
 _DEEPEST_TREE = 15
 
 
