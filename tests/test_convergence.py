@@ -9,7 +9,7 @@ from arviz_stats.base import array_stats, dataarray_stats
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from credent.results.convergence import KERNELS, convergence, energy_fraction, monte_carlo_errors
+from credent.results.convergence import convergence, energy_fraction, monte_carlo_errors
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -97,7 +97,7 @@ def test_too_few_draws_give_nan(shape):
         assert_array_equal(values, np.full(shape[2], np.nan), strict=True)
 
 
-def test_any_layout_gives_the_same_answer_with_one_compilation():
+def test_any_layout_gives_the_same_answer():
     draws = np.random.default_rng(5).normal(size=(3, 2000, 40))[:, ::2, ::-2]
     original = draws.copy()
     result = np.array(convergence(draws))
@@ -106,7 +106,6 @@ def test_any_layout_gives_the_same_answer_with_one_compilation():
         alone.flags.writeable = False
         assert_allclose(result[:, [column]], convergence(alone), rtol=1e-12)
     assert_array_equal(draws, original)
-    assert all(len(kernel.signatures) <= 1 for kernel in KERNELS)
 
 
 def test_memory_does_not_grow_with_the_columns():

@@ -47,19 +47,36 @@ def prepare(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    run_pass(module, machine, "add_sroa_pass")
     return module
+
+
+def run_pass(module: llvm.ModuleRef, machine: llvm.TargetMachine, adder: str) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    getattr(passes, adder)()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
+def target_machine(processor: Processor) -> llvm.TargetMachine:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu=processor.name, features=processor.features, opt=2, jit=True)
+
+
+def _engine(text: str, processor: Processor, code: bytes | None = None) -> llvm.ExecutionEngine:
+    with _lock:
+        machine = target_machine(processor)
+        engine = llvm.create_mcjit_compiler(prepare(text, machine), machine)
+        if code is not None:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine
 
 
 @lru_cache(maxsize=64)
 def load(text: str, processor: Processor) -> llvm.ExecutionEngine:
     """Compile a module. Its code lives as long as the result is held."""
-    with _lock:
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=processor.name, features=processor.features, opt=2, jit=True
-        )
-        engine = llvm.create_mcjit_compiler(prepare(text, machine), machine)
-        engine.finalize_object()
-        return engine
+    return _engine(text, processor)
+
+
+def load_object(code: bytes) -> llvm.ExecutionEngine:
+    return _engine("", host(), code)

@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from credent.compiler.ir import Lanes, from_scalars
 from credent.compiler.vector_math import VECTOR_FUNCTIONS, exp_of_negative, log1p_of_fraction
+from credent.graph.clock import loading
 from credent.graph.node import Node
 
 # For one value at a time the C library is as quick as our own code, and costs nothing to compile.
@@ -98,23 +99,28 @@ def _shared_function(name: str, definition: Callable[..., Lanes], x: Lanes) -> L
     return x.call(name)
 
 
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+
+
+def capsule_address(capsule: object) -> int:
+    """The address of a C function that a Cython module exports."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _capsule_name(capsule))
+
+
 @cache
 def _scipy_function(name: str, arguments: int) -> str:
     """Register the all-double version of one of SciPy's special functions, and give its symbol."""
-    from scipy.special import cython_special
+    with loading:
+        from scipy.special import cython_special
 
-    api = ctypes.pythonapi
-    capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", api)
-    )
     wanted = f"double ({'double, ' * arguments}int __pyx_skip_dispatch)".encode()
     capsule = next(
         capsule
         for key, capsule in cython_special.__pyx_capi__.items()
-        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and capsule_name(capsule) == wanted
+        if key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name and _capsule_name(capsule) == wanted
     )
-    llvm.add_symbol(f"scipy.{name}", pointer(capsule, wanted))
+    llvm.add_symbol(f"scipy.{name}", capsule_address(capsule))
     return f"scipy.{name}"
 
 

@@ -6,11 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from credent.compiler import jit, operations
+from credent.compiler import calls, jit, operations
 from credent.compiler.body import element_at, safe_positions
 from credent.compiler.ir import Lanes, Module
 from credent.compiler.layout import aligned_zeros
 from credent.compiler.memory import Memory
+from credent.compiler.packing import work_of
 from credent.compiler.schedule import Loop, Schedule, is_inline
 from credent.compiler.vector_loop import VectorLoop
 from credent.graph.clock import data_work
@@ -50,9 +51,9 @@ class Writer:
             if node.op == "scatter" or (node.op == "sum" and node.size > 1)
         ]
         self.memory = Memory(self.function, inputs, outputs, sums)
-        offloaded = (
-            offload.choose([step for step in schedule.steps if isinstance(step, Loop)]) if offload else []
-        )
+        loops = [step for step in schedule.steps if isinstance(step, Loop)]
+        offloaded = offload.choose(loops) if offload else []
+        most_work = max((loop.size * work_of(loop) for loop in loops), default=0)
         for step in schedule.steps:
             if isinstance(step, Node):
                 self._call_kernel(step)
@@ -61,7 +62,9 @@ class Writer:
             elif offload and step in offloaded:
                 offload.emit(step, self)
             elif step.size:
-                loop = VectorLoop(step, self.memory, width, self.scalar)
+                loop = VectorLoop(
+                    step, self.memory, width, self.scalar, 2 * step.size * work_of(step) > most_work
+                )
                 self.scalars |= loop.emit()
                 self.cycles += loop.packed.layout.cycles
         self.cycles += 3.0 * len(self.scalars)
@@ -111,22 +114,12 @@ class Writer:
                 self.function.store(self.memory.pointer(task.target), value)
 
     def _call_kernel(self, node: Node) -> None:
-        from credent.compiler import kernels
-
-        function, memory = self.function, self.memory
-        self.cycles += 50.0 + 0.5 * max(arg.size for arg in node.args) * (
-            node.shape[-1] if node.ndim > 1 else 1
-        )
         if not all(arg.size for arg in node.args):
             return
-        pointers = function.slot(f"[{len(node.args) + 1} x ptr]")
-        for at, arg in enumerate((*node.args, node)):
+        for arg in node.args:
             if arg.op == "sum" and arg in self.scalars:
-                function.store(memory.pointer(arg), self.scalars[arg])
-            function.do(f"store ptr {memory.pointer(arg)}, ptr {function.offset(pointers, at, 'ptr')}")
-        sizes = memory.address(np.array(kernels.KERNELS[node.op].sizes(node), np.int64))
-        kernel = function.let(f"inttoptr i64 {memory.entry(kernels.compiled(node.op).address).name} to ptr")
-        function.do(f"call void {kernel}(ptr {sizes}, ptr {pointers})")
+                self.function.store(self.memory.pointer(arg), self.scalars[arg])
+        self.cycles += calls.emit(node, self.memory)
 
 
 class Program:

@@ -12,6 +12,7 @@ from credent.compiler import operations
 from credent.compiler.body import Body, element_at, gather, index_key, is_random, safe_positions
 from credent.compiler.ir import Cell, Lanes, join
 from credent.compiler.layout import Pattern
+from credent.compiler.log_sums import LogSum, summed_logs
 from credent.compiler.memory import Memory
 from credent.compiler.packing import PackedLoop, buffers_read, work_of
 from credent.compiler.schedule import Index, Loop, Task
@@ -23,7 +24,11 @@ _MOST_UNROLLED_COLUMNS = 8
 
 
 class VectorLoop(Body):
-    def __init__(self, loop: Loop, memory: Memory, width: int, scalar: Callable[[Node], Lanes]) -> None:
+    """`is_main` says whether the loop takes enough of the program's time to be worth unrolling."""
+
+    def __init__(
+        self, loop: Loop, memory: Memory, width: int, scalar: Callable[[Node], Lanes], is_main: bool
+    ) -> None:
         self.loop, self.memory, self.width = loop, memory, width
         self.function = memory.function
         self.inline_functions = loop.size >= _SHORTEST_HOT_LOOP
@@ -40,7 +45,7 @@ class VectorLoop(Body):
         self.packed = packed = PackedLoop(loop, width)
         self._pattern = packed.pattern
         self._has_runs = len(packed.runs) > 1
-        self._parts = self._side_by_side(loop.size / len(packed.runs))
+        self._parts = self._side_by_side(loop.size / len(packed.runs)) if is_main else 0
         self._block_size = packed.column_count * width
         self._data = memory.address(packed.data) if packed.column_count else ""
         self._positions = memory.address(packed.positions) if packed.scattered else ""
@@ -62,7 +67,11 @@ class VectorLoop(Body):
     def emit(self) -> dict[Node, Lanes]:
         """Write the loop, and give the value of each complete sum."""
         function, width = self.function, self.width
-        self._sums = {task: Cell(self._zeros()) for task in self.loop.tasks if task.kind == "sum"}
+        self._log_sums = {
+            task: LogSum(self._zeros()) for task in summed_logs(self.loop) if self.inline_functions
+        }
+        sums = [task for task in self.loop.tasks if task.kind == "sum" and task not in self._log_sums]
+        self._sums = {task: Cell(self._zeros()) for task in sums}
         self._projections = {
             task: function.slot(f"[{task.target.size} x <{width} x double>]")
             for task in self.loop.tasks
@@ -80,7 +89,8 @@ class VectorLoop(Body):
             self._for_columns(
                 task.target.size, partial(self._finish_column, slot, self.memory.pointer(task.target))
             )
-        return {task.target: cell.get().total() for task, cell in self._sums.items()}
+        totals = {task.target: log_sum.total() for task, log_sum in self._log_sums.items()}
+        return totals | {task.target: cell.get().total() for task, cell in self._sums.items()}
 
     def _emit_run(self, record: str) -> None:
         function, width = self.function, self.width
@@ -139,8 +149,11 @@ class VectorLoop(Body):
             function.offset(self._data, (self._at_block * self._block_size).name) if self._data else ""
         )
         self._loaded_positions: dict[Hashable, list[Lanes]] = {}
-        values = self.evaluate(self.loop)
+        values = self.evaluate(self.loop, frozenset(task.source for task in self._log_sums))
         for task in self.loop.tasks:
+            if task in self._log_sums:
+                self._log_sums[task].add(task.source, values[task.source.args[0]], mask)
+                continue
             value = operations.as_number(values[task.source])
             if task.kind == "store":
                 self._store(task, value, mask)

@@ -8,6 +8,7 @@ import numpy as np
 
 from credent.compiler.program import Program
 from credent.engines import metric, nuts
+from credent.engines.random import new_stream
 from credent.engines.runtime import Workers
 from credent.graph.node import Node
 
@@ -63,7 +64,7 @@ class Chains:
     ) -> None:
         """The last seed is for warm-up's own use, and there is a chain for each of the others."""
         self.program, self.workers, self.max_depth = program, workers, max_depth
-        *self._rngs, self.rng = (np.random.Generator(np.random.SFC64(seed)) for seed in seeds)
+        self._rngs, self.rng = [new_stream(seed) for seed in seeds[:-1]], np.random.default_rng(seeds[-1])
         table = program.table.ctypes.data
         self._densities = [
             nuts.Density(program.address, table, program.output_start, program.new_workspace())
@@ -87,6 +88,7 @@ class Chains:
         if len(positions) * self.step_cycles < 0.02 * _CYCLES_IN_A_TURN:
             nuts.evaluate(self._densities[0], positions, results)
             return results[:, 0], results[:, 1:]
+        nuts.evaluate(self._densities[0], positions[:0], results)
         share = -(-len(positions) // len(self))
 
         def step(chain: int, start: int, stop: int) -> int:
@@ -136,6 +138,8 @@ class Chains:
             )
 
         reached = [0] * len(self)
+        # An empty call loads the kernel on this thread, where Ctrl-C can stop a build.
+        step(0, count, count)
         try:
             turn = int(_CYCLES_IN_A_TURN / (16 * settings.thin * self.step_cycles))
             self.workers.advance(step, reached, count, label, turn)
@@ -149,7 +153,9 @@ class Chains:
     def _tune(self, count: int, tuning: int, target: float, depth: int) -> Run:
         for state in self._states:
             state.numbers[nuts.STEP_IS_SEARCHING] = 1.0
-        return self._run(count, nuts.Settings(tuning, target, min(depth, self.max_depth), 1), "Warming up")
+        return self._run(
+            count, nuts.Settings(tuning, float(target), min(depth, self.max_depth), 1), "Warming up"
+        )
 
     def _learn(self, run: Run, skipped: int, reparametrisation: Reparametrisation | None) -> None:
         draws, gradients = run.draws[:, skipped:], run.gradients[:, skipped:]
@@ -206,22 +212,3 @@ class Chains:
 
     def sample(self, count: int, thin: int = 1, label: str = "Sampling") -> Run:
         return self._run(count, nuts.Settings(nuts.TUNE_NOTHING, 0.0, self.max_depth, thin), label)
-
-
-def load_kernels() -> None:
-    """Load the sampler's kernels, or build them if this is their first use, by running them on nothing."""
-    density = nuts.Density(0, 0, 0, np.zeros(1))
-    nothing = np.zeros((0, 1))
-    nuts.evaluate(density, nothing, nothing)
-    arguments = (metric.diagonal(np.ones(1)), nuts.new_state(np.zeros(1)), np.random.default_rng(0))
-    nuts.run(
-        density,
-        *arguments,
-        nuts.Settings(0, 0.0, 0, 0),
-        1,
-        1,
-        nothing,
-        nothing,
-        nothing,
-        np.zeros(1, np.int64),
-    )

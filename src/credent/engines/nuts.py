@@ -2,18 +2,15 @@
 
 It is multinomial NUTS (Betancourt, arXiv 1701.02434) with U-turn checks across the joins of subtrees.
 The metric is a change of coordinates, x = origin + L z, so the dynamics themselves have unit mass.
-
-Everything that Numba compiles for the sampler is in this file, because its cache notices a change
-only in the file of the function that is called.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+
+from credent.compiler.native import call_program, kernel
+from credent.engines.random import fill_normal, uniform
 
 MAX_DEPTH = 15
 DIVERGENT_ENERGY = 1000.0
@@ -76,25 +73,6 @@ def new_state(position: np.ndarray) -> State:
     return State(position.copy(), np.zeros(3), np.zeros((POINTS, 3, size)), subtrees, np.zeros((4, size)))
 
 
-@intrinsic
-def _call(typing_context: Any, address: Any, workspace: Any, table: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = ir.IntType(8).as_pointer()
-        function = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [pointer, pointer]).as_pointer())
-        array = context.make_array(signature.args[1])(context, builder, args[1])
-        builder.call(function, [builder.bitcast(array.data, pointer), builder.inttoptr(args[2], pointer)])
-
-    return types.void(address, workspace, table), generate
-
-
-# Nothing here allocates, so reference counting is turned off: it would cost more than a leapfrog step.
-# The flags let sums be vectorised; none assumes that values are finite.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-_entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-
-
-@_inner
 def _stretch(directions: np.ndarray, stretch: np.ndarray, power: float, vector: np.ndarray) -> None:
     """Stretch a vector in place, or with a power of -1 undo that."""
     for k in range(len(stretch)):
@@ -107,7 +85,6 @@ def _stretch(directions: np.ndarray, stretch: np.ndarray, power: float, vector: 
             vector[i] += along * direction[i]
 
 
-@_inner
 def _leapfrog(
     density: Density,
     coordinates: Coordinates,
@@ -128,7 +105,7 @@ def _leapfrog(
     _stretch(coordinates.directions, coordinates.stretch, 1.0, x)
     for i in range(size):
         x[i] = origin[i] + scale[i] * x[i]
-    _call(density.address, density.workspace, density.table)
+    call_program(density.address, density.workspace, density.table)
     for i in range(size):
         g[i] = scale[i] * raw[i]
     _stretch(coordinates.directions, coordinates.stretch, 1.0, g)
@@ -139,7 +116,6 @@ def _leapfrog(
     return density.workspace[density.output], 0.5 * kinetic
 
 
-@_inner
 def _turned(points: np.ndarray, start: int, end: int, step: float) -> bool:
     """Whether the path from one point to a later one has begun to double back."""
     z0, p0, z1, p1 = (
@@ -157,7 +133,6 @@ def _turned(points: np.ndarray, start: int, end: int, step: float) -> bool:
     return at_start * step <= 0.0 or at_end * step <= 0.0
 
 
-@_inner
 def _turned_on_joining(
     points: np.ndarray, first: int, last: int, next_first: int, next_last: int, step: float
 ) -> bool:
@@ -168,12 +143,11 @@ def _turned_on_joining(
     )
 
 
-@_inner
 def _transition(
     density: Density,
     coordinates: Coordinates,
     state: State,
-    rng: np.random.Generator,
+    rng: np.ndarray,
     max_depth: int,
     halt: np.ndarray,
     out: np.ndarray,
@@ -182,15 +156,16 @@ def _transition(
     points, subtrees, size = state.points, state.subtrees, len(state.position)
     step_size, log_density = math.exp(state.numbers[LOG_STEP]), state.numbers[CURRENT_LOG_DENSITY]
     start_energy = -log_density
+    momentum = points[0, MOMENTUM]
+    fill_normal(rng, momentum)
     for i in range(size):
-        momentum = rng.standard_normal()
-        points[0, POSITION, i], points[0, MOMENTUM, i] = 0.0, momentum
-        start_energy += 0.5 * momentum * momentum
+        points[0, POSITION, i] = 0.0
+        start_energy += 0.5 * momentum[i] * momentum[i]
     left = right = chosen = depth = steps = 0
     weight, energy, acceptance = 1.0, start_energy, 0.0
     diverged = finished = False
     while not finished and depth < max_depth:
-        forward = rng.random() < 0.5
+        forward = uniform(rng) < 0.5
         step = step_size if forward else -step_size
         far, near = (left, right) if forward else (right, left)
         # Subtrees merge as the digits of a binary counter carry. Each row of `subtrees` holds the first
@@ -212,7 +187,7 @@ def _transition(
             leaf_weight = math.exp(min(gain, 600.0))
             acceptance += min(leaf_weight, 1.0)
             new_weight += leaf_weight
-            if leaf == 0 or rng.random() * new_weight < leaf_weight:
+            if leaf == 0 or uniform(rng) * new_weight < leaf_weight:
                 candidate, candidate_log_density, candidate_energy = new, value, kinetic - value
             first, carry = new, leaf
             while carry & 1 and not finished:
@@ -226,7 +201,7 @@ def _transition(
         if finished:
             break
         depth += 1
-        if new_weight >= weight or rng.random() * weight < new_weight:
+        if new_weight >= weight or uniform(rng) * weight < new_weight:
             chosen, log_density, energy = candidate, candidate_log_density, candidate_energy
         weight += new_weight
         finished = _turned_on_joining(points, far, near, subtrees[1, 0], tip, step)
@@ -246,7 +221,6 @@ def _transition(
     out[DIVERGED] += diverged
 
 
-@_inner
 def _tune_step(numbers: np.ndarray, settings: Settings, acceptance: float, iteration: int) -> None:
     """Robbins-Monro steps towards the target acceptance, after a coarse search by doubling."""
     is_rough = settings.tuning == TUNE_STEP_AND_SCALE
@@ -262,7 +236,6 @@ def _tune_step(numbers: np.ndarray, settings: Settings, acceptance: float, itera
     numbers[LOG_STEP] = min(max(numbers[LOG_STEP], -300.0), 7.0)
 
 
-@_inner
 def _tune_scale(state: State, scale: np.ndarray, iteration: int) -> None:
     """Follow sqrt(sd(x) / sd(gradient)) with a short memory, while the chain finds the posterior."""
     moments, gradient = state.moments, state.points[0, GRADIENT]
@@ -280,12 +253,12 @@ def _tune_scale(state: State, scale: np.ndarray, iteration: int) -> None:
             gradient[i] = raw * scale[i]
 
 
-@_entry
+@kernel
 def run(
     density: Density,
     coordinates: Coordinates,
     state: State,
-    rng: np.random.Generator,
+    rng: np.ndarray,
     settings: Settings,
     start: int,
     stop: int,
@@ -325,12 +298,12 @@ def run(
     return stop
 
 
-@_entry
+@kernel
 def evaluate(density: Density, positions: np.ndarray, results: np.ndarray) -> None:
     """Each row of `results` becomes the log density at that row of `positions`, then its gradient."""
     for row in range(len(positions)):
         for i in range(positions.shape[1]):
             density.workspace[i] = positions[row, i]
-        _call(density.address, density.workspace, density.table)
+        call_program(density.address, density.workspace, density.table)
         for i in range(results.shape[1]):
             results[row, i] = density.workspace[density.output + i]

@@ -1,11 +1,10 @@
-"""What every engine needs around it: built kernels, a quiet BLAS, worker threads and a progress bar."""
+"""What every engine needs around it: a quiet BLAS, worker threads and a progress bar."""
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -13,36 +12,18 @@ from typing import Any
 import numpy as np
 
 from credent.errors import FitError
+from credent.graph.clock import loading
 
 _SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_IN_A_TURN = 0.05
 
 
-@contextmanager
-def announcing_builds() -> Iterator[None]:
-    """Say why the wait is long if Numba has to build a kernel instead of loading it."""
-    from numba.core import event
-
-    class Announcer(event.Listener):
-        announced = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.announced:
-                print("Credent is building its kernels for this machine. This happens once.", file=sys.stderr)
-            self.announced = True
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Announcer()):
-        yield
-
-
 @cache
 def _blas_libraries(scipy_is_loaded: bool) -> Any:
-    from threadpoolctl import ThreadpoolController
+    with loading:
+        from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas")
 
 
 class _SingleThreadedBlas:

@@ -4,14 +4,20 @@ import math
 import os
 import warnings
 from contextlib import nullcontext
-from functools import cache
-from time import perf_counter
 
 import numpy as np
 
+# NumPy would import these at first use, in the middle of a timed run.
+import numpy.ma  # noqa: F401
+import numpy.random
+
+from credent.compiler.program import Program, value_and_gradient
+from credent.engines.chains import Chains, Run
+from credent.engines.runtime import Workers, available_cores, single_threaded_blas
 from credent.errors import FitError
 from credent.fitting.completion import Completion
 from credent.fitting.options import Options
+from credent.fitting.repair import sample_and_repair
 from credent.graph.clock import Stopwatch
 from credent.language.simulate import Values
 from credent.language.statement import Statement
@@ -25,19 +31,6 @@ from credent.seeds import seed_sequence
 
 # Draws exist in up to this many copies at once: free, constrained, and while they are checked.
 _COPIES_OF_THE_DRAWS = 3
-
-
-@cache
-def _load_kernels() -> None:
-    from credent.compiler import jit
-    from credent.engines.chains import load_kernels
-    from credent.engines.runtime import announcing_builds
-    from credent.results.convergence import convergence
-
-    with announcing_builds():
-        load_kernels()
-        convergence(np.arange(16.0).reshape(2, 8, 1))
-    jit.host()
 
 
 def _require_memory(size: int, options: Options) -> None:
@@ -67,10 +60,9 @@ def _notes_on_observations(statement: Statement) -> list[str]:
 
 
 class _Fit:
-    def __init__(self, statement: Statement, options: Options) -> None:
+    def __init__(self, statement: Statement, options: Options, stopwatch: Stopwatch) -> None:
         self.statement, self.options = statement, options
-        self.timings = {"load": 0.0, "compile": 0.0, "sample": 0.0, "diagnose": 0.0}
-        self.stopwatch = Stopwatch(statement.stopwatch.model, statement.stopwatch.data)
+        self.stopwatch = stopwatch
         self.notes = _notes_on_observations(statement)
         self.variables: dict[str, Variable] = {}
         self.statistics: dict[str, np.ndarray] = {}
@@ -82,13 +74,6 @@ class _Fit:
         self.variables = variables_of(self.statement, completion, is_posterior=True)
 
     def sample(self, sites: Sites) -> None:
-        started = perf_counter()
-        _load_kernels()
-        from credent.compiler.program import Program, value_and_gradient
-        from credent.engines.chains import Chains, Run
-        from credent.engines.runtime import Workers, available_cores, single_threaded_blas
-        from credent.fitting.repair import sample_and_repair
-
         options = self.options
         # Chains on the GPU spend their time waiting for it, and must all be there to share a pass.
         threads = (
@@ -101,9 +86,8 @@ class _Fit:
             from credent.compiler.gpu.exchange import Exchange
 
             exchange = Exchange(options.chains, workers.halt)
-        with single_threaded_blas:
-            self.timings["load"] = perf_counter() - started
-            with self.stopwatch.running():
+        with self.stopwatch.running("sample"), single_threaded_blas:
+            with self.stopwatch.running("compile"):
                 target = target_of(sites, recentre=options.rewrite)
                 _require_memory(target.size, options)
                 inputs = list(target.columns)
@@ -114,15 +98,13 @@ class _Fit:
             def check(run: Run) -> Diagnostics:
                 self.length, self.statistics = run.draws.shape[1], run.sample_stats()
                 self.keep(target.values(run.draws.reshape(-1, target.size)))
-                began = perf_counter()
                 sampled = [self.variables[site.name] for site in sites.latents]
-                self.diagnostics = diagnose(
-                    sampled, options.chains, self.statistics, options.max_depth, improper, run.interrupted
-                )
-                self.timings["diagnose"] += perf_counter() - began
+                with self.stopwatch.running("diagnose"):
+                    self.diagnostics = diagnose(
+                        sampled, options.chains, self.statistics, options.max_depth, improper, run.interrupted
+                    )
                 return self.diagnostics
 
-            started = perf_counter()
             with exchange or nullcontext(), workers:
                 seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
                 chains = Chains(program, seeds, workers, options.max_depth)
@@ -130,18 +112,15 @@ class _Fit:
                 self.notes += sample_and_repair(
                     chains, target.centring if target.centring.variables else None, options, check
                 )
-            self.timings["sample"] += perf_counter() - started - self.timings["diagnose"]
 
     def posterior(self, method: str) -> Posterior:
-        self.timings["compile"] += self.stopwatch.model
-        self.timings["sample"] += self.stopwatch.data
         return Posterior(
             self.variables,
             self.options.chains,
             self.length,
             method=method,
             diagnostics=self.diagnostics,
-            timings=self.timings,
+            timings=self.stopwatch.seconds,
             sample_stats=self.statistics,
             notes=self.notes,
             seed=self.options.seed,
@@ -160,9 +139,9 @@ def _require_possible(statement: Statement, sites: Sites) -> None:
             )
 
 
-def fit(statement: Statement, options: Options) -> Posterior:
-    run = _Fit(statement, options)
-    with run.stopwatch.running():
+def fit(statement: Statement, options: Options, stopwatch: Stopwatch) -> Posterior:
+    run = _Fit(statement, options, stopwatch)
+    with run.stopwatch.running("compile"):
         sites = sites_of(statement)
     for site in sites.latents:
         if site.distribution.support.discrete:

@@ -9,6 +9,7 @@ import numpy as np
 
 from credent.errors import ModelError, UnknownNameError
 from credent.fitting.options import Options, require_count
+from credent.graph.clock import Stopwatch
 from credent.language.density import log_density
 from credent.language.simulate import simulate
 from credent.language.statement import Statement, bind, input_defaults
@@ -80,9 +81,12 @@ class Problem:
             progress,
             device,
         )
-        from credent.fitting.fit import fit
+        stopwatch = Stopwatch(self._statement.stopwatch)
+        # Imported now, so that `import credent` does not wait for LLVM.
+        with stopwatch.running("load"):
+            from credent.fitting.fit import fit
 
-        return fit(self._statement, options)
+        return fit(self._statement, options, stopwatch)
 
 
 class Model:

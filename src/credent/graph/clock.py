@@ -1,16 +1,18 @@
-"""Tells the time spent on data apart from the time spent on the model.
+"""Tells the time spent on the model apart from the time spent on data and on loading.
 
-Preparing data grows with the rows and is charged to sampling; tracing and compiling do not.
+Preparing data grows with the rows and is charged to sampling; tracing and compiling do not. Loading a
+library or a kernel happens once in a process, and is charged to neither.
 """
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from time import perf_counter
 
 
-class _DataWork(threading.local):
+class _Account(threading.local):
+    """The seconds that this thread has spent inside `with` blocks."""
+
     seconds = 0.0
     _depth = 0
     _started = 0.0
@@ -26,20 +28,30 @@ class _DataWork(threading.local):
             self.seconds += perf_counter() - self._started
 
 
-data_work = _DataWork()
+data_work, loading = _Account(), _Account()
 
 
-@dataclass
 class Stopwatch:
-    """Seconds spent inside `running()` blocks, split by what they were spent on."""
+    """Seconds under each heading. A block is not charged for blocks inside it, nor for loading."""
 
-    model: float = 0.0
-    data: float = 0.0
+    def __init__(self, earlier: "Stopwatch | None" = None) -> None:
+        self.seconds = (
+            dict(earlier.seconds)
+            if earlier
+            else dict.fromkeys(("load", "compile", "sample", "diagnose"), 0.0)
+        )
+        self._on_data = 0.0
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        started, data_before = perf_counter(), data_work.seconds
+    def running(self, heading: str) -> Iterator[None]:
+        seconds = self.seconds
+        started, charged = perf_counter(), sum(seconds.values())
+        data_before, loading_before = data_work.seconds - self._on_data, loading.seconds - seconds["load"]
         yield
-        on_data = data_work.seconds - data_before
-        self.data += on_data
-        self.model += perf_counter() - started - on_data
+        seconds["load"] += loading.seconds - seconds["load"] - loading_before
+        own = perf_counter() - started - (sum(seconds.values()) - charged)
+        on_data = data_work.seconds - self._on_data - data_before
+        self._on_data += on_data
+        moved = min(on_data, own) if heading == "compile" else 0.0
+        seconds["sample"] += moved
+        seconds[heading] += own - moved

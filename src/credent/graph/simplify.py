@@ -289,7 +289,9 @@ class Simplifier:
                 result = self._apply("add", result, self._times(weight, part))
             elif factor is not None:
                 pending.append((self._times(weight, factor), rest))
-            elif term.op in ("expand", "reshape") or (term.op == "add" and self._split_sums):
+            elif term.op in ("expand", "reshape") or (
+                term.op == "add" and (self._split_sums or _ends_in_log(term))
+            ):
                 pending += [(self._times(weight, term.size / arg.size), arg) for arg in term.args]
             elif _is_gather(term):
                 source, index = term.args
@@ -309,6 +311,11 @@ def _common_shape(args: Sequence[Node]) -> Shape:
 
 def _is_gather(x: Node) -> bool:
     return x.op == "take" and x.args[1].is_data and x.args[0].size < x.size
+
+
+def _ends_in_log(addition: Node) -> bool:
+    """Softplus does. Its logarithms are cheaper to sum on their own."""
+    return addition.args[1].op == "log1p"
 
 
 def _is_sparse(x: Node) -> bool:

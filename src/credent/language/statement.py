@@ -88,7 +88,7 @@ class Statement:
         fitted: Joint | None = None,
     ) -> "Statement":
         stopwatch = Stopwatch()
-        with stopwatch.running():
+        with stopwatch.running("compile"):
             joint = trace(function, inputs, interventions or {}, fitted)
         return cls(function, inputs, joint, stopwatch, interventions or {}, {}, fitted)
 

@@ -120,9 +120,7 @@ def _axes_of(name: str, distribution: Distribution) -> tuple[Shape, Axes]:
     asked = [] if over is None else labels.resolve(over)
     asked += [] if shape is None else [(size, PLAIN) for size in _sizes(shape)]
     sizes, axes = tuple(size for size, _ in asked), tuple(axis for _, axis in asked)
-    names_event = (shape is not None and len(sizes) > len(event)) or getattr(
-        distribution, "event_is_placed", False
-    )
+    names_event = (shape is not None and len(sizes) > len(event)) or distribution.event_is_placed
     if event and names_event and sizes[-len(event) :] == event and len(sizes) >= len(batch + event):
         event_axes = broadcast([(event, event_axes), (event, axes[-len(event) :])])[1]
         sizes, axes = sizes[: -len(event)], axes[: -len(event)]
@@ -202,7 +200,9 @@ def _fixed_value(item: Declaration, value: Any) -> Node:
             f"'{item.name}' has shape {item.node.shape}, but do() was given shape {array.shape}."
         )
     is_whole = item.node.kind != "float" and np.array_equal(array, np.floor(array))
-    return expand(data(array.astype(item.node.dtype) if is_whole else array), item.node.shape, item.node.axes)
+    source = Source(interventions=frozenset([item.name]))
+    fixed = data(array.astype(item.node.dtype) if is_whole else array, None, source)
+    return expand(fixed, item.node.shape, item.node.axes)
 
 
 def _as_graph_value(name: str, value: Any) -> Any:
@@ -238,6 +238,12 @@ def trace(
         except CredentError as error:
             _point_to_the_users_line(error, function)
             raise
+        except ValueError as error:
+            # NumPy wraps our refusal of `array[i] = m.x` in an error of its own.
+            if not isinstance(error.__cause__, CredentError):
+                raise
+            _point_to_the_users_line(error.__cause__.with_traceback(error.__traceback__), function)
+            raise error.__cause__ from None
     for name in interventions:
         joint[name]
     return joint

@@ -72,7 +72,7 @@ def standardise(distribution: Distribution, size: int) -> tuple[Distribution, No
 def centre(free: Node, standard: Distribution, location: Node, scale: Node) -> Centred:
     precision, pull = variable("precision", free.shape), variable("pull", free.shape)
     width, shift = _shrinkage(location, scale, precision, pull)
-    jacobian = -0.5 * np.log1p(precision * (scale * scale))
+    jacobian = -0.5 * np.log(1.0 + precision * (scale * scale))
     return Centred(free, location, scale, precision, pull, width * (free + shift), jacobian, standard)
 
 

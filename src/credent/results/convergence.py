@@ -11,7 +11,8 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from credent.compiler.native import exact_kernel, kernel
 
 # ArviZ takes the tails from its default interval probability, where the paper has 0.05 and 0.95.
 TAIL_PROBABILITIES = (1 - 0.89, 0.89)
@@ -46,7 +47,10 @@ def convergence(draws: np.ndarray) -> Convergence:
             series = np.empty((4, *halves.shape))
             bulk, low_tail, high_tail, folded = series.reshape(4, count, -1)
             ordered = np.empty_like(pooled)
-            _score_ranks(pooled, pooled.argsort(), _normal_scores(pooled.shape[1]), ordered, bulk, folded)
+            scratch = np.empty(pooled.shape[1]), np.empty(pooled.shape[1], np.intp)
+            _score_ranks(
+                pooled, pooled.argsort(), _normal_scores(pooled.shape[1]), ordered, bulk, folded, *scratch
+            )
             if halves.size < columns.size:
                 # The quantiles count the middle draws, which splitting an odd chain leaves out.
                 ordered = np.sort(columns.reshape(count, -1))
@@ -168,7 +172,6 @@ def _lagged_products(centred: np.ndarray) -> np.ndarray:
     return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1), padded)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def _scatter_scores(ordered: np.ndarray, source: np.ndarray, scores: np.ndarray, target: np.ndarray) -> None:
     """Give each sorted value the score of its rank, at the position that it came from."""
     first = 0
@@ -180,7 +183,7 @@ def _scatter_scores(ordered: np.ndarray, source: np.ndarray, scores: np.ndarray,
                 first += 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@exact_kernel
 def _score_ranks(
     pooled: np.ndarray,
     order: np.ndarray,
@@ -188,10 +191,11 @@ def _score_ranks(
     ordered: np.ndarray,
     bulk: np.ndarray,
     folded: np.ndarray,
+    distances: np.ndarray,
+    distance_source: np.ndarray,
 ) -> None:
     """Fill in each row sorted, its normal scores, and the normal scores of its distances from the median."""
     rows, count = pooled.shape
-    distances, distance_source = np.empty(count), np.empty(count, np.intp)
     for row in range(rows):
         values, source = ordered[row], order[row]
         for position in range(count):
@@ -211,8 +215,6 @@ def _score_ranks(
         _scatter_scores(distances, distance_source, scores, folded[row])
 
 
-# Reassociation lets the sums use vector registers, and assumes nothing about the values.
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def _lagged_product(chains: np.ndarray, lag: int) -> float:
     total = 0.0
     for chain in range(chains.shape[0]):
@@ -222,7 +224,7 @@ def _lagged_product(chains: np.ndarray, lag: int) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _autocorrelation_times(
     centred: np.ndarray, within: np.ndarray, between: np.ndarray, products: np.ndarray, times: np.ndarray
 ) -> None:
@@ -256,6 +258,3 @@ def _autocorrelation_times(
             smallest_pair = pair if pair < smallest_pair else smallest_pair
             time += 2 * smallest_pair
         times[row] = time
-
-
-KERNELS = (_scatter_scores, _score_ranks, _lagged_product, _autocorrelation_times)

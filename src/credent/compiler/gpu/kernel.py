@@ -23,7 +23,6 @@ from credent.graph.node import Node
 WARP = 32
 _MOST_COLUMNS_IN_REGISTERS = 48
 _CACHE_LINE = 128
-_BLOCKS_AHEAD = 2
 
 
 def end_to_end(nodes: list[Node], start: int) -> tuple[dict[Node, int], int]:
@@ -73,7 +72,7 @@ class _Thread:
             name, "void", f"ptr %requests, i64 %chains, {parameters}", "ptx_kernel"
         )
         self.lane, self.block = _register(function, "tid.x"), _register(function, "ctaid.x")
-        self.chains = function.integer("%chains")
+        self.chains, self._request_size = function.integer("%chains"), request_size
         self.chain = _register(function, "ctaid.y") * _register(function, "ntid.y") + _register(
             function, "tid.y"
         )
@@ -81,6 +80,13 @@ class _Thread:
         for is_idle in (lambda: self.chain >= self.chains, lambda: function.load(self.request).equals(0.0)):
             with function.repeat(is_idle, again=False):
                 function.do(f"ret void\n{function.label()}:")
+
+    def is_first_at_work(self) -> Lanes:
+        """Whether no warp before this one in the thread block has a request."""
+        function, others = self.function, Cell(self.function.constant(0.0))
+        with function.count(self.chain - _register(function, "tid.y"), self.chain) as chain:
+            others.add(function.load(function.offset("%requests", (chain * self._request_size).name)))
+        return others.get().equals(0.0)
 
     def partial_sum(self, array: str, position: Lanes) -> str:
         return self.function.offset(array, (position * self.chains + self.chain).name)
@@ -118,6 +124,7 @@ class LoopKernel(Body):
         )
         self.function = function = thread.function
         self._scalars = {node: function.load(self._sent(node)) for node in self.loop.scalars}
+        self._prefetches = thread.is_first_at_work()
         self._totals = {task: function.slot(f"[{task.target.size} x double]") for task in self.by_block}
         for task, slot in self._totals.items():
             self._for_columns(task.target.size, partial(self._clear, slot))
@@ -156,7 +163,8 @@ class LoopKernel(Body):
             self._columns: dict[tuple[int, int | str], Lanes] = {}
             block_data = function.offset("%data", (self._block * (self.packed.column_count * WARP)).name)
             self._own_data = function.offset(block_data, thread.lane.name)
-            self._prefetch(block_data)
+            with function.repeat(lambda: self._prefetches, again=False):
+                self._prefetch(block_data)
             values = self.evaluate(self.loop)
             for task in self.loop.tasks:
                 value = is_real.select(operations.as_number(values[task.source]), 0.0)
@@ -171,13 +179,11 @@ class LoopKernel(Body):
             thread.store_total(thread.partial_sum("%by_piece", piece * len(piece_sums) + at), cell.get())
 
     def _prefetch(self, block_data: str) -> None:
-        """Ask for a later block now, so that memory stays busy while this one is computed."""
+        """Ask for the next block now, so that memory stays busy while this one is computed."""
         function, size = self.function, 8 * WARP * self.packed.column_count
         for start in range(0, size, WARP * _CACHE_LINE):
-            ahead = self._thread.lane * _CACHE_LINE + (start + _BLOCKS_AHEAD * size)
-            pointer = function.offset(
-                block_data, (ahead < (_BLOCKS_AHEAD + 1) * size).select(ahead, 0).name, "i8"
-            )
+            ahead = self._thread.lane * _CACHE_LINE + (start + size)
+            pointer = function.offset(block_data, (ahead < 2 * size).select(ahead, 0).name, "i8")
             function.do(f'call void asm sideeffect "prefetch.L2 [$0];", "l"(ptr {pointer})')
 
     def _accumulate(self, task: Task, value: Lanes, column: int | str) -> None:
@@ -215,16 +221,17 @@ class LoopKernel(Body):
         return function.load(element_at(self._sent(node), position))
 
     def row_product(self, node: Node) -> Lanes:
-        (matrix, vector), total = node.args, Cell(self.function.constant(0.0))
-        weights = self._sent(vector)
+        (matrix, vector), function = node.args, self.function
+        # Two sums, so that each addition need not wait for the one before.
+        totals = [Cell(function.constant(0.0)) for _ in range(2)]
 
         def add(column: int | str) -> None:
-            total.add(
-                self._column(matrix, None, column) * self.function.load(self.function.offset(weights, column))
-            )
+            weight = function.load(function.offset(self._sent(vector), column))
+            totals.reverse()
+            totals[0].add(self._column(matrix, None, column) * weight)
 
         self._for_columns(vector.size, add)
-        return total.get()
+        return totals[0].get() + totals[1].get()
 
     def _emit_segment_sums(self) -> None:
         """Block s adds up the entries of `source` at order[bounds[s]:bounds[s + 1]]."""

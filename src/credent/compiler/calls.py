@@ -1,0 +1,104 @@
+"""Emits calls from a compiled program to fixed kernels and to BLAS."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from credent.compiler import array_kernels
+from credent.compiler.memory import Memory
+from credent.compiler.native import Kernel
+from credent.compiler.operations import capsule_address
+from credent.graph.axes import Shape
+from credent.graph.clock import loading
+from credent.graph.node import Node
+
+
+class Call(NamedTuple):
+    """`shapes` says how the kernel sees each argument and then the result."""
+
+    kernel: Kernel
+    shapes: list[Shape]
+    options: tuple[int, ...] = ()
+    cycles_an_element: float = 2.0
+
+
+def _around(shape: Shape, axis: int) -> Shape:
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _stack(node: Node) -> Shape:
+    return _around(node.shape, node.ndim - 2)
+
+
+def _largest(node: Node) -> Call:
+    shape = _around(node.args[0].shape, node.attr[0])
+    return Call(array_kernels.largest, [shape, shape[::2]])
+
+
+CALLS: dict[str, Callable[[Node], Call]] = {
+    "cumsum": lambda node: Call(array_kernels.cumsum, [_around(node.shape, node.attr[0])] * 2, node.attr[1:]),
+    "max": _largest,
+    "cholesky": lambda node: Call(array_kernels.cholesky, [_stack(node)] * 2, (), 10 + node.shape[-1] / 10),
+    "solve_lower": lambda node: Call(
+        array_kernels.solve_lower,
+        [_stack(node.args[0]), _stack(node), _stack(node)],
+        (node.attr,),
+        node.shape[-2] / 2,
+    ),
+}
+
+
+def _function_at(address: int, memory: Memory) -> str:
+    return memory.function.let(f"inttoptr i64 {memory.entry(address).name} to ptr")
+
+
+def _emit_kernel(node: Node, memory: Memory) -> float:
+    call, function = CALLS[node.op](node), memory.function
+    words: list[str] = []
+    for array, shape in zip((*node.args, node), call.shapes, strict=True):
+        words += [f"ptr {memory.pointer(array)}", *(f"i64 {memory.entry(size).name}" for size in shape)]
+    words += [f"i64 {int(option)}" for option in call.options]
+    packed = function.slot(f"[{len(words)} x i64]")
+    for at, word in enumerate(words):
+        function.do(f"store {word}, ptr {function.offset(packed, at, 'i64')}")
+    address = call.kernel.address(*(np.empty((0,) * len(shape)) for shape in call.shapes), *call.options)
+    result, exception = function.slot("i64"), function.slot("ptr")
+    function.let(f"call i32 {_function_at(address, memory)}(ptr {result}, ptr {exception}, ptr {packed})")
+    return 30.0 + call.cycles_an_element * max(array.size for array in (*node.args, node))
+
+
+def _emit_product(node: Node, memory: Memory) -> float:
+    """BLAS reads a matrix by columns, so it sees each of ours transposed, and computes (a b)' as b' a'."""
+    with loading:
+        from scipy.linalg import cython_blas
+
+    (a, b), (flip_a, flip_b) = node.args, node.attr
+    inner = a.shape[not flip_a]
+    one, zero, unit = np.ones(1), np.zeros(1), 1
+    arguments: list[Node | np.ndarray | str | int]
+    if b.ndim == 1:
+        name, arguments = (
+            "dgemv",
+            ["N" if flip_a else "T", *a.shape[::-1], one, a, a.shape[1], b, unit, zero, node, unit],
+        )
+    else:
+        name, arguments = "dgemm", ["NT"[flip_b], "NT"[flip_a], *node.shape[::-1], inner, one]
+        arguments += [b, b.shape[1], a, a.shape[1], zero, node, node.shape[1]]
+
+    def pointer(argument: Node | np.ndarray | str | int) -> str:
+        if isinstance(argument, Node):
+            return memory.pointer(argument)
+        return memory.address(np.array(argument, {str: "S1", int: np.intc}.get(type(argument), float)))
+
+    function = _function_at(capsule_address(cython_blas.__pyx_capi__[name]), memory)
+    memory.function.do(
+        f"call void {function}({', '.join([f'ptr {pointer(argument)}' for argument in arguments])})"
+    )
+    return 200.0 + 0.3 * inner * node.size
+
+
+def emit(node: Node, memory: Memory) -> float:
+    """Write the call that fills a node's memory, and give its rough cost in processor cycles."""
+    return _emit_product(node, memory) if node.op == "matmul" else _emit_kernel(node, memory)

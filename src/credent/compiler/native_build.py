@@ -1,0 +1,113 @@
+"""Compiles a fixed kernel with Numba, into an object file that needs nothing of Numba's."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload, register_jitable
+from numba.np.arrayobj import populate_array
+
+from credent.compiler import jit
+from credent.compiler.native import ENTRY, call_program, helpers_of
+
+_WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
+
+
+def _options(reorder_sums: bool) -> dict[str, Any]:
+    # Kernels allocate nothing, so they need no reference counts, which cost more than a leapfrog step.
+    return {
+        "_nrt": False,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract"} if reorder_sums else False,
+    }
+
+
+@intrinsic
+def _call_by_address(typing_context: Any, address: Any, workspace: Any, table: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        function = builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [_POINTER] * 2).as_pointer())
+        array = context.make_array(signature.args[1])(context, builder, args[1])
+        builder.call(function, [builder.bitcast(array.data, _POINTER), builder.inttoptr(args[2], _POINTER)])
+
+    return types.void(address, workspace, table), generate
+
+
+overload(call_program, jit_options=_options(False))(
+    lambda address, workspace, table: (
+        lambda address, workspace, table: _call_by_address(address, workspace, table)
+    )
+)
+
+
+@cache
+def _register(helper: Callable, reorder_sums: bool) -> None:
+    register_jitable(**_options(reorder_sums))(helper)
+
+
+def _numba_type(described: Any) -> Any:
+    if described in (int, float):
+        return types.int64 if described is int else types.float64
+    kind, detail = described
+    if isinstance(kind, str):
+        return types.Array(numba.from_dtype(np.dtype(kind)), detail, "C")
+    return types.BaseTuple.from_types([_numba_type(item) for item in detail], None if kind is tuple else kind)
+
+
+def _unpack(context: Any, builder: Any, type_: Any, words: Iterator[Any]) -> Any:
+    """The inverse of `native._flatten`."""
+    if isinstance(type_, types.BaseTuple):
+        return context.make_tuple(builder, type_, [_unpack(context, builder, item, words) for item in type_])
+    if not isinstance(type_, types.Array):
+        return builder.bitcast(next(words), context.get_value_type(type_))
+    array = context.make_array(type_)(context, builder)
+    data, shape = builder.inttoptr(next(words), array.data.type), [next(words) for _ in range(type_.ndim)]
+    strides = [_WORD(type_.dtype.bitwidth // 8)]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    return array._getvalue()
+
+
+def build(function: Callable, described: Any, reorder_sums: bool) -> tuple[bytes, bool]:
+    """The object code, and whether it can run in a process that has not loaded Numba."""
+    for helper in helpers_of(function):
+        if helper is not call_program:
+            _register(helper, reorder_sums)
+    arguments = _numba_type(described)
+
+    @intrinsic
+    def unpacked(typing_context: Any, pointer: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            words = (builder.load(builder.gep(args[0], [_WORD(at)]), align=1) for at in count())
+            return _unpack(context, builder, arguments, words)
+
+        return arguments(pointer), generate
+
+    @intrinsic
+    def as_integer(typing_context: Any, result: Any) -> Any:
+        return types.int64(
+            result
+        ), lambda context, builder, _, args: _WORD(0) if result == types.none else args[0]
+
+    def entry(words: Any) -> Any:
+        return as_integer(function(*unpacked(words)))
+
+    compiled = numba.cfunc(types.int64(types.CPointer(types.int64)), **_options(reorder_sums))(entry)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    for value in (*module.functions, *module.global_variables):
+        if value.name == compiled.native_name.removeprefix("cfunc."):
+            value.name = ENTRY
+        elif not value.is_declaration:
+            value.linkage = llvm.Linkage.internal
+    machine = jit.target_machine(jit.host())
+    jit.run_pass(module, machine, "add_global_dead_code_eliminate_pass")
+    outside = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    return machine.emit_object(module), not any(
+        name.startswith(("numba", "NRT", "Py", "__svml")) for name in outside
+    )
