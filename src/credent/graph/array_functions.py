@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from credent.errors import ShapeError
+from credent.errors import ModelError, ShapeError
 from credent.graph import structural
 from credent.graph.axes import PLAIN, Axis, broadcast, describe, merge
 from credent.graph.elementwise import apply, hold
@@ -24,19 +24,33 @@ Over = int | Sequence[int] | None
 def _axes_of(x: Node, axis: Over) -> tuple[int, ...]:
     try:
         return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    except np.exceptions.AxisError:
-        raise ShapeError(f"A value of shape {x.shape} has no axis {axis}.") from None
+    except ValueError:
+        raise ShapeError(f"A value of shape {x.shape} has no axis {axis}. Count its axes from 0.") from None
 
 
 def _reduce(op: str, x: Any, axis: Over = None, *, keepdims: bool = False) -> Node:
     x = as_node(x)
     over = _axes_of(x, axis)
+    if op == "max" and not _count(x, over):
+        raise ShapeError(f"A value of shape {x.shape} is empty, so it has no largest or smallest element.")
     result = structural.reduce(op, x, over)
+    result = result != 0 if op == "max" and x.kind == "bool" else result
     return _expand_dims(result, over) if keepdims else result
 
 
 _sum = partial(_reduce, "sum")
 _max = partial(_reduce, "max")
+
+
+def _min(x: Node, axis: Over = None, *, keepdims: bool = False) -> Node:
+    return ~_max(~x, axis, keepdims=keepdims) if x.kind == "bool" else -_max(-x, axis, keepdims=keepdims)
+
+
+def _argmax(x: Node, axis: int | None = None) -> Node:
+    x, axis = _one_axis(x, axis)
+    places = np.arange(x.shape[axis]).reshape((-1,) + (1,) * (x.ndim - 1 - axis))
+    largest = _max(x, axis, keepdims=True)
+    return _min(np.where((x == largest) | (x != x), places, x.shape[axis]), axis)
 
 
 def _count(x: Node, axis: Over) -> int:
@@ -45,6 +59,16 @@ def _count(x: Node, axis: Over) -> int:
 
 def _mean(x: Node, axis: Over = None, *, keepdims: bool = False) -> Node:
     return _sum(x, axis, keepdims=keepdims) / _count(x, axis)
+
+
+def _average(x: Any, axis: int | None = None, weights: Any = None) -> Node:
+    x = as_node(x)
+    if weights is None:
+        return _mean(x, axis)
+    weights = as_node(weights)
+    if axis is not None and weights.ndim == 1:
+        weights = weights[(..., *[None] * (x.ndim - 1 - _axes_of(x, axis)[0]))]
+    return _sum(x * weights, axis) / _sum(_broadcast_to(weights, x.shape), axis)
 
 
 def _var(x: Node, axis: Over = None, *, ddof: int = 0, keepdims: bool = False) -> Node:
@@ -87,15 +111,23 @@ def _cumprod(x: Node, axis: int | None = None) -> Node:
     return structural.reshape(x, x.shape, axes)
 
 
-def _prod(x: Node, axis: int | None = None) -> Node:
-    x, axis = _one_axis(x, axis)
-    return along(_cumprod(x, axis), axis, -1)
+def _prod(x: Node, axis: Over = None, *, keepdims: bool = False) -> Node:
+    over = _axes_of(x, axis)
+    for at in over:
+        x = along(_cumprod(x, at), at, slice(-1, None)) if x.shape[at] else 1 + _sum(x, at, keepdims=True)
+    # Summing over axes of length 1 drops them, and shows that their entries were combined.
+    return _sum(x, over, keepdims=keepdims)
 
 
-def _diff(x: Node, n: int = 1, axis: int = -1) -> Node:
+def _diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Node:
     x, axis = _one_axis(x, axis)
+    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if prepend is not None or append is not None:
+        parts = [as_node(part) for part in (prepend, x, append) if part is not None]
+        x = _concatenate([part if part.shape else _broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
-        x = along(x, axis, slice(1, None)) - along(x, axis, slice(None, -1))
+        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(None, -1))
+        x = later != earlier if x.kind == "bool" else later - earlier
     return x
 
 
@@ -108,7 +140,11 @@ def _reshape(x: Node, shape: Any) -> Node:
         shape = np.broadcast_to(0, x.shape).reshape(_sizes(shape)).shape
     except ValueError:
         raise ShapeError(f"A value of shape {x.shape} cannot be reshaped to {shape}.") from None
-    return structural.reshape(x, shape)
+    result = structural.reshape(x, shape)
+    if x.shape and shape and result.axes[0] == PLAIN and x.axes[0] not in result.axes:
+        # Rows that are flattened, or folded into a matrix, still run along the first axis.
+        return structural.reshape(x, shape, (x.axes[0].by_position(), *result.axes[1:]))
+    return result
 
 
 def _expand_dims(x: Node, axis: int | Sequence[int]) -> Node:
@@ -124,27 +160,35 @@ def _squeeze(x: Node, axis: Over = None) -> Node:
 
 def _broadcast_to(x: Any, shape: Any) -> Node:
     x, shape = as_node(x), _sizes(shape)
-    return expand(x, *broadcast([(x.shape, x.axes), (shape, (PLAIN,) * len(shape))]))
+    both, axes = broadcast([(x.shape, x.axes), (shape, (PLAIN,) * len(shape))])
+    if both != shape:
+        raise ShapeError(f"A value of shape {x.shape} cannot be broadcast to the smaller shape {shape}.")
+    return expand(x, shape, axes)
 
 
 def _transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
-    return structural.transpose(x, range(x.ndim)[::-1] if axes is None else _axes_of(x, axes))
+    order = range(x.ndim)[::-1] if axes is None else _axes_of(x, axes)
+    if len(order) != x.ndim:
+        raise ShapeError(f"To transpose a value of shape {x.shape}, name each of its axes, not {axes}.")
+    return structural.transpose(x, order)
 
 
 def _swapaxes(x: Node, axis1: int, axis2: int) -> Node:
-    order = list(range(x.ndim))
+    order, (axis1,), (axis2,) = list(range(x.ndim)), _axes_of(x, axis1), _axes_of(x, axis2)
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return structural.transpose(x, order)
 
 
-def _moveaxis(x: Node, source: int, destination: int) -> Node:
-    order = list(range(x.ndim))
-    order.insert(destination % x.ndim, order.pop(source))
-    return structural.transpose(x, order)
+def _moveaxis(x: Node, source: Over, destination: Over) -> Node:
+    moves = dict(zip(_axes_of(x, destination), _axes_of(x, source), strict=True))
+    others = (at for at in range(x.ndim) if at not in moves.values())
+    return structural.transpose(x, [moves[at] if at in moves else next(others) for at in range(x.ndim)])
 
 
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
     parts = [as_node(array) for array in arrays]
+    if axis is None:
+        parts, axis = [_reshape(part, -1) for part in parts], 0
     axis = _axes_of(parts[0], axis)[0]
     if (
         len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) > 1
@@ -159,7 +203,8 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
         for at in range(len(shape))
     )
     places = np.split(positions(shape), np.cumsum(lengths)[:-1], axis)
-    return scatter([(part, data(place)) for part, place in zip(parts, places, strict=True)], shape, axes)
+    joined = scatter([(part, data(place)) for part, place in zip(parts, places, strict=True)], shape, axes)
+    return joined != 0 if all(part.kind == "bool" for part in parts) else joined
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Node:
@@ -187,28 +232,51 @@ def _column_stack(arrays: Sequence[Any]) -> Node:
     return _concatenate([part[:, None] if part.ndim == 1 else part for part in parts], 1)
 
 
-def _append(x: Any, values: Any, axis: int | None = None) -> Node:
-    if axis is None:
-        return _concatenate([_reshape(as_node(x), -1), _reshape(as_node(values), -1)])
-    return _concatenate([x, values], axis)
-
-
 def _rearranged(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
     """A NumPy function that only picks elements, so that it can be run on their positions."""
 
-    def rearrange(x: Node, *args: Any, **keywords: Any) -> Node:
-        args = tuple(arg.value if isinstance(arg, Node) and arg.is_data else arg for arg in args)
-        index = function(positions(x.shape), *args, **keywords)
-        axes = tuple(axis.by_position() for axis in x.axes) if index.shape == x.shape else None
+    def known(value: Any) -> Any:
+        if isinstance(value, Node) and not value.is_data:
+            raise ModelError(f"Only the first argument of np.{function.__name__} may be random.")
+        return value.value if isinstance(value, Node) else value
+
+    def rearrange(x: Any, *args: Any, **keywords: Any) -> Node:
+        x, settings = as_node(x), {key: known(value) for key, value in keywords.items()}
+        try:
+            index = function(positions(x.shape), *map(known, args), **settings)
+        except (ValueError, IndexError) as error:
+            raise ShapeError(f"np.{function.__name__} cannot take shape {x.shape}: {error}") from None
+        axes = None
+        if index.ndim == x.ndim:
+            # An axis that changes length still grows with its inputs, but its entries are no longer theirs.
+            axes = tuple(
+                axis.by_position() if before == after else Axis(axis.by_position().inputs)
+                for axis, before, after in zip(x.axes, x.shape, index.shape, strict=True)
+            )
         return take(x, data(index), axes, x.axes)
 
     return rearrange
 
 
-def _diag(x: Node) -> Node:
-    if x.ndim == 2:
-        return _rearranged(np.diagonal)(x)
-    return scatter([(x, data(np.arange(x.size) * (x.size + 1)))], x.shape * 2, x.axes * 2)
+def _diag(x: Node, k: int = 0) -> Node:
+    if x.ndim != 1:
+        return _rearranged(np.diag)(x, k)
+    size = x.size + abs(k)
+    places = data(np.arange(x.size) * (size + 1) + (k if k > 0 else -k * size))
+    return scatter([(x, places)], (size, size), None if k else x.axes * 2)
+
+
+def _trace(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
+    return _sum(_rearranged(np.diagonal)(x, offset, axis1, axis2), -1)
+
+
+def _along_rows_of(kernel: Node, x: Node, at: int) -> Node:
+    """What a matrix with a row and a column for each row of an input multiplies has one entry a row too."""
+    if kernel.ndim < 2 or not kernel.axes[-1].inputs & kernel.axes[-2].inputs or x.is_data:
+        return x
+    axes = list(x.axes)
+    axes[at] = merge(axes[at], kernel.axes[-1])
+    return structural.reshape(x, x.shape, tuple(axes))
 
 
 def _matmul(a: Any, b: Any) -> Node:
@@ -218,10 +286,11 @@ def _matmul(a: Any, b: Any) -> Node:
     inner = max(-2, -b.ndim)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[inner]:
         raise ShapeError(
-            f"Shapes {describe(a.shape, a.axes)} and {describe(b.shape, b.axes)} cannot be multiplied with @. "
-            "The last axis of the first must be as long as the first axis of the second."
+            f"Shapes {describe(a.shape, a.axes)} and {describe(b.shape, b.axes)} cannot be multiplied with "
+            "@. The last axis of the first must be as long as the first axis of the second."
         )
     merge(a.axes[-1], b.axes[inner])
+    a, b = _along_rows_of(b, a, -1), _along_rows_of(a, b, inner)
     if a.ndim == 2 and b.ndim <= 2:
         return structural.matmul(a, b)
     if b.ndim == 1:
@@ -244,13 +313,16 @@ def _norm(x: Node, *, axis: Over = None, keepdims: bool = False) -> Node:
 
 def _astype(x: Node, dtype: Any) -> Node:
     kind = np.dtype(dtype).kind
+    if kind not in "biuf":
+        raise ModelError(f"A random value cannot become {np.dtype(dtype)}. Convert it to float, int or bool.")
     if kind == "b":
         return x != 0
     return apply("trunc", x) if kind in "iu" else make("reshape", (x,), x.shape, x.axes, "float")
 
 
 def _full_like(x: Node, fill_value: Any, dtype: Any = None) -> Node:
-    return expand(as_node(fill_value), x.shape, x.axes)
+    filler = as_node(fill_value)
+    return expand(filler if dtype is None else _astype(filler, dtype), x.shape, x.axes)
 
 
 def _take(x: Any, indices: Any, axis: int | None = None) -> Node:
@@ -263,7 +335,10 @@ def _outer(function: Callable[[Any, Any], Node]) -> Callable[[Any, Any], Node]:
 
 
 def _bincount(x: Node, weights: Any = None, minlength: int = 0) -> Node:
-    length = max(int(minlength), int(np.max(x)) + 1)
+    x = as_node(x)
+    if not x.is_data and not int(minlength):
+        raise ModelError("np.bincount of random values would have a random length. Pass minlength=.")
+    length = max(int(minlength), int(x.value.max(initial=-1)) + 1 if x.is_data else 0)
     index = structural.checked_index(x, length, "The index given to np.bincount")
     return scatter([(_broadcast_to(1 if weights is None else weights, x.shape), index)], (length,), (Axis(),))
 
@@ -274,15 +349,18 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": _sum,
     "max": _max,
     "amax": _max,
-    "min": lambda x, axis=None, *, keepdims=False: -_max(-x, axis, keepdims=keepdims),
-    "amin": lambda x, axis=None, *, keepdims=False: -_max(-x, axis, keepdims=keepdims),
+    "min": _min,
+    "amin": _min,
+    "argmax": _argmax,
+    "argmin": lambda x, axis=None: _argmax(-x, axis),
+    "average": _average,
     "mean": _mean,
     "var": _var,
     "std": lambda x, axis=None, *, ddof=0, keepdims=False: np.sqrt(
         _var(x, axis, ddof=ddof, keepdims=keepdims)
     ),
-    "any": lambda x, axis=None: _sum(x != 0, axis) > 0,
-    "all": lambda x, axis=None: _sum(x == 0, axis) == 0,
+    "any": lambda x, axis=None, *, keepdims=False: _sum(x != 0, axis, keepdims=keepdims) > 0,
+    "all": lambda x, axis=None, *, keepdims=False: _sum(x == 0, axis, keepdims=keepdims) == 0,
     "count_nonzero": lambda x, axis=None: _sum(x != 0, axis),
     "prod": _prod,
     "norm": _norm,
@@ -306,10 +384,14 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "hstack": _hstack,
     "vstack": lambda arrays: _concatenate([_at_least(2, array) for array in arrays]),
     "column_stack": _column_stack,
-    "append": _append,
+    "append": lambda x, values, axis=None: _concatenate([x, values], axis),
     **{f.__name__: _rearranged(f) for f in (np.flip, np.roll, np.repeat, np.tile, np.diagonal, np.delete)},
     "diag": _diag,
-    "trace": lambda x: _sum(_rearranged(np.diagonal)(x), -1),
+    "trace": _trace,
+    "linalg.trace": lambda x, *, offset=0: _trace(x, offset, -2, -1),
+    "linalg.diagonal": lambda x, *, offset=0: _rearranged(np.diagonal)(x, offset, -2, -1),
+    "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
+    "vecdot": lambda a, b: _sum(as_node(a) * b, -1),
     "tril": lambda x, k=0: np.where(np.tri(*x.shape[-2:], k, dtype=bool), x, 0),
     "triu": lambda x, k=0: np.where(np.tri(*x.shape[-2:], k - 1, dtype=bool), 0, x),
     "matmul": _matmul,
@@ -318,8 +400,8 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{f.__name__}.outer": _outer(f) for f in (np.add, np.subtract, np.multiply)},
     "cholesky": cholesky,
     "astype": _astype,
-    "zeros_like": lambda x, dtype=None: _full_like(x, 0.0),
-    "ones_like": lambda x, dtype=None: _full_like(x, 1.0),
+    "zeros_like": lambda x, dtype=None: _full_like(x, 0.0, dtype),
+    "ones_like": lambda x, dtype=None: _full_like(x, 1.0, dtype),
     "full_like": _full_like,
     "shape": lambda x: x.shape,
     "ndim": lambda x: x.ndim,

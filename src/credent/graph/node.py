@@ -6,6 +6,7 @@ other nodes. Work on data alone is done as soon as it is written, so it never re
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from credent.errors import ModelError
+from credent.errors import ModelError, ShapeError, UnknownNameError
 from credent.graph.axes import PLAIN, Axes, Shape
 from credent.graph.clock import data_work
 
@@ -38,6 +39,8 @@ class Source(NamedTuple):
     inputs: frozenset[str] = frozenset()
     is_summary: bool = False
     categories: np.ndarray | None = None
+    # The variables set by do() from which it was computed.
+    interventions: frozenset[str] = frozenset()
 
 
 LITERAL = Source()
@@ -135,14 +138,22 @@ class Node:
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
         raise ModelError(
             "A graph value cannot become a plain array. Use it as it is in NumPy's functions; write "
-            "np.stack([a, b]) for np.array([a, b]), and cr.constant(table)[index] for table[index]."
+            "np.stack([a, b]) for np.array([a, b]) or the list [a, b], cr.constant(table)[index] for "
+            "table[index], and cr.logsumexp or cr.softmax for SciPy's."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnknownNameError(
+            f"A graph value has no attribute '{name}'. Inside a model, inputs and variables behave as NumPy "
+            "arrays, not as pandas columns: use NumPy's functions, or prepare the column beforehand."
         )
 
     def item(self) -> Any:
         if not self.is_data or self.size != 1:
             raise ModelError(
                 "This graph value is not one known number. Use NumPy's functions in place of the math "
-                "module's, and cr.constant(values)[index] to look a value up in a list."
+                "module's, cr.constant(values)[index] to look a value up in a list, and np.stack to collect "
+                "values in an array."
             )
         return self.value.item()
 
@@ -153,7 +164,13 @@ class Node:
         return int(self.item())
 
     def __index__(self) -> int:
-        return self.item().__index__()
+        number = self.item()
+        if not isinstance(number, int):
+            raise ModelError(f"A whole number is needed here, but the value is {number!r}. Write int(value).")
+        return int(number)
+
+    def __round__(self, ndigits: int = 0) -> Node:
+        return _numpy("round", self, ndigits)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
         from credent.graph import numpy_api
@@ -164,7 +181,13 @@ class Node:
     def __array_function__(self, function: Callable, types: Any, args: tuple, keywords: dict) -> Any:
         from credent.graph import numpy_api
 
-        return numpy_api.call(function.__name__, args, keywords, function)
+        name = function.__name__
+        # These two act on the last axes, and their namesakes outside np.linalg on the first.
+        is_namesake = name in ("trace", "diagonal") and "linalg" in function.__module__
+        return numpy_api.call(f"linalg.{name}" if is_namesake else name, args, keywords, function)
+
+    def transpose(self, *axes: Any) -> Node:
+        return _numpy("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
     def reshape(self, *shape: Any) -> Node:
         return _numpy("reshape", self, shape[0] if len(shape) == 1 else shape)
@@ -190,7 +213,10 @@ class Node:
     std, var, min, max = _method("std"), _method("var"), _method("min"), _method("max")
     any, all, dot, clip = _method("any"), _method("all"), _method("dot"), _method("clip")
     ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
-    astype, transpose, round = _method("astype"), _method("transpose"), _method("round")
+    astype, round, copy = _method("astype"), _method("round"), _method("copy")
+    cumprod, repeat, take = _method("cumprod"), _method("repeat"), _method("take")
+    diagonal, trace, swapaxes = _method("diagonal"), _method("trace"), _method("swapaxes")
+    argmax, argmin = _method("argmax"), _method("argmin")
 
 
 def data(value: Any, axes: Axes | None = None, source: Source = LITERAL) -> Node:
@@ -202,17 +228,36 @@ def variable(name: str, shape: Shape = (), axes: Axes | None = None, kind: str =
     return Node("variable", (), shape, axes, kind, name)
 
 
+def nodes_in(value: Any) -> list[Node]:
+    """The graph values in nested lists and tuples."""
+    if isinstance(value, list | tuple):
+        return [node for item in value for node in nodes_in(item)]
+    return [value] if isinstance(value, Node) else []
+
+
+def numpy_time(value: Any) -> Any:
+    """Python's and pandas's dates and durations as NumPy's, in UTC if they have a zone."""
+    if isinstance(value, datetime.timedelta):
+        return np.timedelta64(value)
+    if isinstance(value, datetime.datetime) and value.tzinfo:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(value) if isinstance(value, datetime.date) else value
+
+
 def as_node(value: Any) -> Node:
     """A graph value from a number, an array, or a nested list that may hold graph values."""
     if isinstance(value, Node):
         return value
     if isinstance(value, float | int):
-        return data(value)
-    if isinstance(value, list | tuple) and any(isinstance(item, Node | list | tuple) for item in value):
+        return data(value if abs(value) < 2**63 else float(value))
+    if nodes_in(value):
         return _numpy("stack", [as_node(item) for item in value])
-    # A copy, so that changing the caller's array later does not change the model.
-    array = np.array(value)
-    if array.dtype.kind == "O" and array.ndim == 0 and not hasattr(value, "isoformat"):
+    try:
+        # A copy, so that changing the caller's array later does not change the model.
+        array = np.array(numpy_time(value))
+    except ValueError:
+        raise ShapeError("The rows of a nested list must be equally long to be used as an array.") from None
+    if array.dtype.kind == "O" and array.ndim == 0:
         remedy = (
             "Assign the distribution to the model first (m.x = ...) and use m.x."
             if hasattr(value, "logpdf")
@@ -228,7 +273,8 @@ def source_of(args: Iterable[Node]) -> Source:
     if not sources:
         return LITERAL
     inputs = frozenset().union(*(source.inputs for source in sources))
-    return Source(inputs, all(source.is_summary for source in sources))
+    interventions = frozenset().union(*(source.interventions for source in sources))
+    return Source(inputs, all(source.is_summary for source in sources), None, interventions)
 
 
 def settle(value: np.ndarray, kind: str) -> np.ndarray:

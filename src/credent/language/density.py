@@ -7,8 +7,8 @@ import numpy as np
 
 from credent.errors import DataError, ModelError, ShapeError
 from credent.graph.node import Node, Substitution, data
-from credent.language.observations import values_for
-from credent.language.statement import Statement, substituted
+from credent.language.observations import is_partly_missing, values_for
+from credent.language.statement import Statement, blaming, substituted
 from credent.language.trace import Declaration
 
 
@@ -29,38 +29,52 @@ def log_terms(statement: Statement, values: Mapping[str, np.ndarray]) -> dict[st
         observed = statement.observations[item.name].values
         return data(np.where(np.isnan(observed) | (substitute(item.node).value == observed), 0.0, -np.inf))
 
-    terms = {}
+    terms, is_possible = {}, True
     for name, item in joint.declarations.items():
-        if item.distribution is not None or item.is_factor or name in statement.observations:
+        if _counts(statement, item):
             # Once a value is impossible, what depends on it may not even be defined.
-            terms[name] = -np.inf if -np.inf in terms.values() else float(term(item).value.sum())
+            with blaming(item):
+                terms[name] = float(term(item).value.sum()) if is_possible else -np.inf
+            is_possible = terms[name] != -np.inf
     return terms
+
+
+def _counts(statement: Statement, item: Declaration) -> bool:
+    return item.distribution is not None or item.is_factor or item.name in statement.observations
+
+
+def _checked_value(item: Declaration, value: Any, may_repeat: bool) -> np.ndarray:
+    if item.distribution is None:
+        raise ModelError(f"{item} is not a random variable, so log_density takes no value for it.")
+    array = values_for(item.name, item.node, value)
+    if array.shape[max(0, array.ndim - item.node.ndim) if may_repeat else 0 :] != item.node.shape:
+        raise ShapeError(f"{item} has shape {item.node.shape}, but its value has shape {array.shape}.")
+    if np.isnan(array).any():
+        raise DataError(f"The value of {item} holds NaN. Pass numbers, or pass missing data to given().")
+    if item.node.kind == "int" and (cut := array != np.floor(array)).any():
+        raise DataError(f"{item} takes whole numbers, but its value holds {array[cut][0]}. Round it.")
+    return array
 
 
 def log_density(statement: Statement, given: Mapping[str, Any]) -> float:
     joint = statement.joint
+    counted = [item for item in joint.declarations.values() if _counts(statement, item)]
+    parents = {parent for item in counted for parent in item.parents}
     values = {name: observation.values for name, observation in statement.observations.items()}
     for name, value in given.items():
-        item = joint[name]
-        if item.distribution is None:
-            raise ModelError(f"{item} is not a random variable, so log_density takes no value for it.")
-        array = values_for(name, item.node, value)
-        has_children = any(name in other.parents for other in joint.declarations.values())
-        if array.shape[0 if has_children else max(0, array.ndim - item.node.ndim) :] != item.node.shape:
-            raise ShapeError(f"{item} has shape {item.node.shape}, but its value has shape {array.shape}.")
-        values[name] = array
+        values[name] = _checked_value(joint[name], value, may_repeat=name not in parents)
     if absent := [name for name in joint.random if name not in values]:
         raise DataError(
             f"log_density needs a value for {', '.join(absent)}. Pass each by keyword, or use given()."
         )
-    for item in joint.declarations.values():
-        counts = item.distribution is not None or item.is_factor or item.name in statement.observations
-        for parent in item.parents if counts else ():
-            if np.isnan(values[parent]).any():
-                raise DataError(
-                    f"{item} depends on '{parent}', which has missing values. Pass all of '{parent}'."
-                )
-        if item.distribution is not None and not item.distribution.is_normalised:
+    for name, item in joint.random.items():
+        assert item.distribution is not None
+        missing = np.isnan(values[name])
+        if (name in parents and missing.any()) or is_partly_missing(item.distribution, missing):
+            raise DataError(
+                f"{item} has missing values on which the density of others depends. Pass all of '{name}'."
+            )
+        if not item.distribution.is_normalised:
             raise ModelError(
                 f"The normalising constant of {item} is not known, so log_density cannot include it."
             )

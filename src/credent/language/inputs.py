@@ -1,8 +1,8 @@
 """Turns what users pass, from lists to Arrow tables, into checked NumPy arrays."""
 
-import datetime
 import numbers
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError
+from credent.graph.node import numpy_time
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,13 @@ class Column:
             return np.equal(self.values, None)
         return self.values != self.values
 
-    def in_order_of(self, other: "Column", name: str) -> "Column":
-        """The same matrix with its columns matched by name to another's."""
+    def like(self, other: "Column", name: str) -> "Column":
+        """The same values with a matrix's columns matched by name to another's, and times in its unit."""
+        if self.values.dtype.kind in "Mm" and self.values.dtype.kind == other.values.dtype.kind:
+            times = self.values.astype(other.values.dtype)
+            return replace(self, values=times) if np.array_equal(times, self.values) else self
+        if not self.values.size and self.values.ndim == 1:
+            return replace(self, values=other.values[:0])
         if not (self.headings and other.headings):
             return self
         if absent := [heading for heading in other.headings if heading not in self.headings]:
@@ -41,40 +47,70 @@ def _is_null(item: Any) -> bool:
     return item is None or type(item).__name__ in ("NAType", "NaTType") or item != item
 
 
+def _plain(item: Any) -> Any:
+    if _is_null(item):
+        return None
+    # pandas's bins are labels, and its periods are known by their first moment.
+    if type(item).__name__ == "Interval":
+        return str(item)
+    return numpy_time(item.start_time if type(item).__name__ == "Period" else item)
+
+
+def _family(kind: type) -> str | None:
+    if issubclass(kind, np.datetime64 | np.timedelta64):
+        return kind.__name__
+    if issubclass(kind, numbers.Number | np.bool_):
+        return "number"
+    return "text" if issubclass(kind, str) else None
+
+
+def _from_rows(rows: list[Any], name: str) -> np.ndarray:
+    """A matrix from a column that holds a list in each row."""
+    lengths = [len(row) if isinstance(row, list | tuple | np.ndarray) else None for row in rows]
+    for at, length in enumerate(lengths):
+        if length != lengths[0]:
+            raise DataError(
+                f"'{name}' holds {rows[at]!r} in row {at}, and {rows[0]!r} in row 0. The rows of a matrix "
+                "must be equally long."
+            )
+    return np.stack([_as_array(row, name) for row in rows])
+
+
 def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
     """Find the one type that a mixture of Python objects stands for."""
     items = objects.ravel().tolist()
-    if set(map(type, items)) == {str}:
+    types = set(map(type, items))
+    if types == {str}:
         return objects
-    items = [None if _is_null(item) else item for item in items]
-    types = set(map(type, items)) - {type(None)}
-    if all(issubclass(kind, numbers.Number | np.bool_) for kind in types):
-        is_exact = None not in items and all(issubclass(kind, numbers.Integral | np.bool_) for kind in types)
-        return np.array(items, None if is_exact else float).reshape(objects.shape)
-    if all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
-        return np.array([_without_zone(item) for item in items], "datetime64").reshape(objects.shape)
-    if not all(issubclass(kind, str) for kind in types):
-        is_text = [isinstance(item, str) for item in items]
-        rarer = 2 * sum(is_text) < len(items)
-        row = next(
-            at
-            for at, item in enumerate(items)
-            if item is not None and is_text[at] == (rarer and any(is_text))
-        )
+    if objects.ndim == 1 and types & {list, tuple, np.ndarray}:
+        return _from_rows(items, name)
+    items = [_plain(item) for item in items]
+    types = set(map(type, items))
+    family_of = {kind: _family(kind) for kind in types - {type(None)}}
+    families = set(family_of.values()) or {"number"}
+    if len(families) > 1 or None in families:
+        found = {at: family_of[type(item)] for at, item in enumerate(items) if item is not None}
+        usual = Counter(found.values()).most_common(1)[0][0]
+        at = next(at for at, family in found.items() if family is None or family != usual)
+        row = f" in row {np.unravel_index(at, objects.shape)[0]}" if objects.shape else ""
         raise DataError(
-            f"'{name}' holds {items[row]!r} in row {row}. A column must be all numbers, all text or all dates, "
-            "and the rows of a matrix must be equally long."
+            f"'{name}' holds {items[at]!r}{row}. A column must be all numbers, all text or all dates, with "
+            "None or NaN for what is missing."
         )
-    return np.array(items, object).reshape(objects.shape)
-
-
-def _without_zone(moment: Any) -> Any:
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(moment, "tzinfo", None) else moment
+    (family,) = families
+    is_exact = all(issubclass(kind, numbers.Integral | np.bool_) for kind in types)
+    dtype = {"text": object, "number": None if is_exact and items else float}.get(family or "", family)
+    array = np.array(items, dtype).reshape(objects.shape)
+    # Whole numbers too large for 64 bits stay objects.
+    return array.astype(float) if family == "number" and array.dtype.kind == "O" else array
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
-    if np.ma.isMaskedArray(value) if "numpy.ma" in sys.modules else False:
+    if "numpy.ma" in sys.modules and np.ma.isMaskedArray(value):
         value = value.astype(object).filled(np.nan)
+    if hasattr(getattr(value, "type", None), "index_type"):
+        # Arrow's own conversion of a dictionary can put a label in place of a null.
+        value = value.cast(value.type.value_type)
     try:
         array = np.array(value)
         # NumPy would turn the numbers of a mixed list into text.
@@ -101,10 +137,12 @@ def _categories(series: Any) -> Any:
 
 def _as_frame(table: Any) -> Any:
     """A Narwhals frame, or None if this is not a table."""
-    if isinstance(table, np.ndarray | Sequence | Mapping) or not hasattr(table, "columns"):
+    if isinstance(table, np.ndarray | Sequence | Mapping) or not hasattr(type(table), "columns"):
         return None
     import narwhals
 
+    if type(table).__name__ == "RecordBatch":
+        table = sys.modules["pyarrow"].Table.from_batches([table])
     frame = narwhals.from_native(table, pass_through=True)
     frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
     return frame if isinstance(frame, narwhals.DataFrame) else None
@@ -121,6 +159,8 @@ def as_column(value: Any, name: str) -> Column:
                 raise DataError(
                     f"Column '{heading}' of '{name}' does not hold numbers. Pass it as an input of its own."
                 )
+        if not parts:
+            raise DataError(f"The table given for '{name}' has no columns.")
         return Column(np.column_stack(parts), headings=tuple(map(str, frame.columns)))
     categories = _categories(value)
     return Column(_as_array(value, name), None if categories is None else _as_array(categories, name))
@@ -132,7 +172,9 @@ def as_input(value: Any, name: str) -> Any:
         value = value[()] if value.dtype.kind in "Mm" else value.item()
     if isinstance(value, float) and value != value:
         raise DataError(f"The input '{name}' is NaN. Give it a number.")
-    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    is_array = (hasattr(value, "__array__") or hasattr(value, "column_names")) and not isinstance(
+        value, np.generic
+    )
     if not (is_array or isinstance(value, list | tuple | range)):
         return value
     column = as_column(value, name)

@@ -11,7 +11,7 @@ import numpy as np
 from credent.errors import DataError, ModelError
 from credent.graph.axes import Axis, Levels
 from credent.graph.clock import data_work
-from credent.graph.node import Node, Source, data, source_of
+from credent.graph.node import Node, Source, data, nodes_in, numpy_time, source_of
 from credent.language.inputs import as_input
 
 
@@ -35,6 +35,8 @@ class LabelBook:
     fitted: "LabelBook | None" = None
     requests: list[Levels] = field(default_factory=list)
     per_label: list[np.ndarray] = field(default_factory=list)
+    # Inputs that `cr.per` has read row by row together.
+    row_mates: list[frozenset[str]] = field(default_factory=list)
     _known: list[tuple[Sequence[Node], Levels]] = field(default_factory=list)
 
     def levels_for(self, columns: Sequence[Node]) -> Levels:
@@ -114,6 +116,11 @@ def _distinct(columns: Sequence[Node], fitted: Levels | None) -> Levels:
 
 def _column(value: Any, caller: str) -> Node:
     if not isinstance(value, Node):
+        if nodes_in(value):
+            raise ModelError(
+                f"{caller} takes one column. For an axis each write over=(a, b), and to pool their labels "
+                "over=cr.levels(a, b)."
+            )
         column = as_input(value, caller)
         if not hasattr(column, "categories"):
             remedy = f"For {value} plain positions write shape={value}." if isinstance(value, int) else ""
@@ -144,7 +151,7 @@ def _levels_of(labels: Any, caller: str) -> Levels:
 
 def resolve(over: Any) -> list[tuple[int, Axis]]:
     """The length and meaning of each axis that `over=` names."""
-    is_several = isinstance(over, tuple) and not any(np.isscalar(part) for part in over)
+    is_several = isinstance(over, tuple) and not any(np.isscalar(numpy_time(part)) for part in over)
     found = []
     for part in over if is_several else (over,):
         if isinstance(part, Rows):
@@ -165,7 +172,10 @@ def per(labels: Any, column: Any) -> Node:
     distinct, book = _levels_of(keys, "cr.per"), _book.get() or LabelBook()
     name = ", ".join(sorted(column.attr.inputs)) or "the column"
     if column.shape[: keys.ndim] != keys.shape:
-        raise DataError(f"cr.per needs '{name}' to have a row for each row of '{distinct.name}'.")
+        raise DataError(
+            f"cr.per needs '{name}' to have a row for each row of '{distinct.name}', but their shapes are "
+            f"{column.shape} and {keys.shape}."
+        )
     with data_work:
         at, values = distinct.find(keys.value), column.value
         fitted = (
@@ -180,8 +190,10 @@ def per(labels: Any, column: Any) -> Node:
             where = tuple(np.argwhere(differs)[0])
             raise DataError(
                 f"cr.per needs '{name}' to be constant within each label of '{distinct.name}', but label "
-                f"'{keys.value[where[: keys.ndim]]}' has {values[where]} in row {where[0]} and {result[at][where]} "
-                f"{'in the fitted data' if at[where[: keys.ndim]] < len(fitted) else 'in another'}."
+                f"'{keys.value[where[: keys.ndim]]}' has {values[where]} in row {where[0]} and "
+                f"{result[at][where]} "
+                f"{'in the fitted data' if at[where[: keys.ndim]] < len(fitted) else 'in another'}. Correct "
+                "the value; if labels repeat across groups, join them into one label that does not."
             )
         unused = len(fitted) + np.flatnonzero(
             np.bincount(at.ravel(), minlength=len(result))[len(fitted) :] == 0
@@ -192,5 +204,6 @@ def per(labels: Any, column: Any) -> Node:
             f"'{distinct.name}' with no rows. Remove the unused categories."
         )
     book.per_label.append(result)
+    book.row_mates.append(keys.axes[0].inputs | column.axes[0].inputs)
     source = source_of([keys, column])._replace(categories=column.attr.categories)
     return data(result, (Axis(levels=distinct), *column.axes[keys.ndim :]), source)

@@ -1,54 +1,110 @@
 """Checks observed values against the variable that they belong to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
+from credent.distributions.base import Distribution
 from credent.errors import DataError, ShapeError
-from credent.graph.axes import PLAIN, Levels, Shape, describe
+from credent.graph.axes import PLAIN, Axes, Axis, Levels, Shape, describe
 from credent.graph.node import Node, data
-from credent.language.inputs import as_column
+from credent.language.inputs import Column, as_column
 
 
-def _by_label(name: str, levels: Levels, values: Any) -> np.ndarray:
-    """Values from a mapping of labels to numbers. A label that is left out is missing."""
-    keys = as_column(list(values.keys()), name).values
-    numbers = as_column([value for _, value in values.items()], name).values
-    at = levels.find(keys)
-    if (at < 0).any() or len(set(at.tolist())) < len(at):
-        wrong = f"'{keys[at < 0][0]}' is not one of them" if (at < 0).any() else "one is given twice"
-        raise DataError(f"'{name}' has one entry per label of '{levels.name}', and {wrong}.")
-    result = np.full((len(levels.labels), *numbers.shape[1:]), np.nan)
+def _places(name: str, levels: Levels, keys: Any) -> np.ndarray:
+    labels = as_column(list(keys), name).values
+    at = levels.find(labels) if labels.ndim == 1 else np.full(len(labels), -1)
+    if (at < 0).any():
+        raise DataError(
+            f"'{name}' has one entry per label of '{levels.name}', and '{labels[at < 0][0]}' is not one of "
+            "them. Use those labels, or pass a NumPy array in their order."
+        )
+    return at
+
+
+def _by_label(name: str, axes: Axes, keys: list[Any], numbers: np.ndarray) -> np.ndarray:
+    """Values from their labels, or their tuples of labels. What is left out is missing."""
+    columns = list(zip(*keys, strict=True)) if keys and isinstance(keys[0], tuple) else [keys]
+    levels = [axis.levels for axis in axes[: len(columns)] if axis.levels]
+    if len(levels) != len(columns):
+        raise ShapeError(
+            f"'{name}' has {len(levels)} labelled axes first, but a key of its values is {keys[0]}."
+        )
+    at = tuple(_places(name, *pair) for pair in zip(levels, columns, strict=True))
+    sizes = tuple(len(level.labels) for level in levels)
+    if (counts := np.bincount(flat := np.ravel_multi_index(at, sizes))).max(initial=0) > 1:
+        raise DataError(
+            f"'{name}' has one entry per label, but {keys[int(np.argmax(counts[flat]))]!r} is given twice. "
+            f"For one value a row, index the model by row: value[{levels[0].name}]."
+        )
+    result = np.full((*sizes, *numbers.shape[1:]), np.nan)
     result[at] = numbers
     return result
 
 
-def _has_own_labels(values: Any) -> bool:
-    """A mapping, or a pandas Series whose index is more than row numbers."""
-    index = getattr(values, "index", None)
-    is_series = hasattr(index, "dtype") and hasattr(values, "items") and values.ndim == 1
-    return isinstance(values, Mapping) or (is_series and (index.name is not None or index.dtype.kind != "i"))
+def _own_labels(name: str, levels: Levels, values: Any) -> list[Any] | None:
+    """The keys of a mapping, or a pandas index that is more than row numbers."""
+    if isinstance(values, Mapping):
+        return list(values)
+    index: Any = getattr(values, "index", None)
+    if not hasattr(index, "dtype"):
+        return None
+    if index.name is not None or index.dtype.kind != "i":
+        return list(index)
+    at = levels.find(index.to_numpy())
+    if type(index).__name__ != "RangeIndex" and (at >= 0).all() and (np.diff(at) < 0).any():
+        raise DataError(
+            f"The index of the values of '{name}' could be labels of '{levels.name}' or row numbers. Pass a "
+            "dict from label to value, or .to_numpy() for values in the order of the labels."
+        )
+    return None
+
+
+def _numbers(name: str, values: Any) -> Column:
+    column = as_column(list(values.values()) if isinstance(values, Mapping) else values, name)
+    array = column.values
+    if array.dtype.kind not in "bifu":
+        items = array.ravel().tolist()
+        at = next((at for at, item in enumerate(items) if item is not None and not _is_number(item)), 0)
+        row = f" in row {np.unravel_index(at, array.shape)[0]}" if array.shape and items else ""
+        raise DataError(
+            f"The values of '{name}' must be numbers, but they include "
+            f"{items[at] if items else array.dtype!r}{row}. Code categories from 0, and mark what is missing "
+            "with NaN."
+        )
+    return replace(column, values=array.astype(np.float64))
+
+
+def _refuse_table_order(name: str, levels: Levels) -> NoReturn:
+    raise ShapeError(
+        f"'{name}' has one entry per label of '{levels.name}', but the table's rows are in another order. "
+        f"Pass a dict from label to value, or index the model by row: value[{levels.name}]."
+    )
 
 
 def values_for(name: str, node: Node, values: Any) -> np.ndarray:
     """Users' values for a variable as floats, in the order of its labels if it has any."""
     levels = node.axes[0].levels if node.shape else None
-    if levels is not None and _has_own_labels(values):
-        return _by_label(name, levels, values)
-    array = as_column(values, name).values
-    if array.dtype.kind not in "bif":
-        text = next((item for item in array.flat if item is not None and not _is_number(item)), array.flat[0])
+    if isinstance(values, Mapping) and levels is None:
         raise DataError(
-            f"The values of '{name}' must be numbers, but they include {text!r}. Code categories from 0."
+            f"'{name}' has no labels on its first axis, so its values cannot be a dict. Pass an array."
         )
-    if levels is not None and levels.shuffled and type(values).__name__ in ("Series", "ChunkedArray"):
-        raise ShapeError(
-            f"'{name}' has one entry per label of '{levels.name}', but a column of the table is in another order. "
-            f"Pass a dict from label to value, or index the model by row: value[{levels.name}]."
-        )
-    return array.astype(np.float64)
+    column = _numbers(name, values)
+    array = column.values
+    if column.headings and node.ndim == 2 and (across := node.axes[1].levels):
+        # Headings that are just pandas's numbering say nothing about labels.
+        headings = getattr(values, "column_names", values.columns)
+        if type(headings).__name__ != "RangeIndex":
+            array = _by_label(name, (Axis(levels=across),), list(headings), array.T).T
+    if levels is None:
+        return array
+    if (keys := _own_labels(name, levels, values)) is not None:
+        return _by_label(name, node.axes, keys, array)
+    if levels.shuffled and type(values).__name__ in ("Series", "ChunkedArray"):
+        _refuse_table_order(name, levels)
+    return array
 
 
 def _is_number(item: Any) -> bool:
@@ -68,13 +124,24 @@ class Observation:
         return data(values, (PLAIN,) * len(self.repeats) + variable.axes)
 
 
+def is_partly_missing(distribution: Distribution, missing: np.ndarray) -> bool:
+    """Whether some vector of a vector distribution has both missing and known elements."""
+    event = tuple(range(-len(distribution.event()[0]), 0))
+    return bool((missing.any(axis=event) != missing.all(axis=event)).any())
+
+
 def observe(name: str, node: Node, values: Any) -> Observation:
     array = values_for(name, node, values)
     extra = array.ndim - node.ndim
+    if isinstance(values, list) and node.shape and (levels := node.axes[0].levels) and levels.shuffled:
+        # A list is as likely to be a column of a dict as to be in the order of the labels.
+        _refuse_table_order(name, levels)
     if extra < 0 or array.shape[extra:] != node.shape:
         remedy = (
             "Drop the axis of length 1, as in values[:, 0]."
             if tuple(size for size in array.shape if size != 1) == node.shape
+            else f"For one value a row, index it by its column: value[{node.axes[-1].levels.name}]."
+            if node.shape and node.axes[-1].levels
             else "Pass one value for each element, with NaN for those that are missing."
         )
         raise ShapeError(

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from credent.language.inputs import Column
-from credent.language.statement import Statement
 from credent.results.diagnostics import sampled_elements
 from credent.results.draws import Variable
 from credent.results.posterior import Posterior
@@ -21,8 +20,10 @@ class _Dimensions:
     """Gives each axis a name that no variable and no different axis has."""
 
     def __init__(self, taken: set[str]) -> None:
-        self._taken = taken | {"chain", "draw"}
+        # ArviZ calls its chains and draws, stacked, "sample".
+        self._taken = taken | {"chain", "draw", "sample"}
         self.labels: dict[str, np.ndarray] = {}
+        self._names_of: dict[tuple[str, int], list[str]] = {}
 
     def unused(self, name: str) -> str:
         while name in self._taken:
@@ -37,12 +38,10 @@ class _Dimensions:
                 names.append(self.add(f"{variable.name}_dim_{at}", np.arange(size)))
                 continue
             stem = re.sub(r"\W+", "_", dimension.name or "")
-            known = (
-                n for n, labels in self.labels.items() if n.rstrip("_") == stem and labels is dimension.labels
-            )
-            names.append(
-                next((name for name in known if name not in names), None) or self.add(stem, dimension.labels)
-            )
+            known = self._names_of.setdefault((stem, id(dimension.labels)), [])
+            if set(known) <= set(names):
+                known.append(self.add(stem, dimension.labels))
+            names.append(next(name for name in known if name not in names))
         return names
 
     def add(self, name: str, labels: np.ndarray) -> str:
@@ -55,6 +54,16 @@ class _Dimensions:
         return xr.Dataset(
             arrays, {name: labels for name, labels in self.labels.items() if name in used}, attributes
         )
+
+
+def has_draws_to_store(post: Posterior, variable: Variable) -> bool:
+    is_small = post.chains * post.draws * math.prod(variable.shape) <= MOST_DERIVED_VALUES
+    return variable.is_available and (variable.role == "random" or (variable.role == "derived" and is_small))
+
+
+def suits_arviz(variable: Variable) -> bool:
+    """ArviZ fails on a posterior group that holds text, dates or an empty variable."""
+    return variable.flat.dtype.kind in "biuf" and 0 not in variable.shape
 
 
 def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
@@ -81,21 +90,18 @@ def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
                 )
         elif variable.role == "constant":
             groups["constant_data"][name] = (dimensions.of(variable), variable.flat[0])
-        elif variable.is_available and (
-            variable.role == "random"
-            or post.chains * post.draws * math.prod(variable.shape) <= MOST_DERIVED_VALUES
-        ):
+        elif has_draws_to_store(post, variable) and suits_arviz(variable):
             stored[name] = name
-            groups["posterior"][name] = ([*leading, *dimensions.of(variable)], post[name])
-    for name, value in post.origin.inputs.items() if isinstance(post.origin, Statement) else ():
-        if (
-            isinstance(value, Column)
-            and name not in groups["constant_data"]
-            and name not in dimensions.labels
-        ):
+            # ArviZ cannot take quantiles of truth values.
+            draws = post[name].view(np.int8) if variable.flat.dtype == bool else post[name]
+            groups["posterior"][name] = ([*leading, *dimensions.of(variable)], draws)
+    for name, value in post.origin.inputs.items():
+        if isinstance(value, Column) and name not in groups["constant_data"]:
             shape = value.values.shape
             axes = [dimensions.add(f"{name}_dim_{at}", np.arange(size)) for at, size in enumerate(shape)]
-            groups["constant_data"][name] = (axes, value.values)
+            # A column of labels leaves its own name to the axis that it labels.
+            key = dimensions.unused(f"{name}_column") if name in dimensions.labels else name
+            groups["constant_data"][key] = (axes, value.values)
     groups["sample_stats"] = {name: (leading, values) for name, values in post.sample_stats.items()}
     attributes = {
         "inference_library": "credent",

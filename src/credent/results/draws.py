@@ -86,7 +86,7 @@ def variables_of(
             tuple(Dimension(a.levels.name, a.levels.labels) if a.levels else Dimension() for a in node.axes),
             compute,
             item.distribution is not None
-            or (not node.is_data and (is_small or all(a.levels for a in node.axes))),
+            or (not node.is_data and node.kind != "label" and (is_small or all(a.levels for a in node.axes))),
             statement.observations[name].values if is_observed else None,
         )
     return variables

@@ -1,86 +1,22 @@
 """Prediction: trace the model again on new inputs, keep the draws that still apply, and draw the rest."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from credent.errors import DataError, ModelError, ShapeError, unknown_name
+from credent.errors import DataError, ModelError, ShapeError
 from credent.graph.axes import Axis
-from credent.graph.node import Node, ancestors, variables_in
-from credent.language.inputs import Column, as_input, columns_of
-from credent.language.observations import observe, values_for
+from credent.graph.node import Node, ancestors, settle
+from credent.language.inputs import Column
+from credent.language.observations import is_partly_missing, observe, values_for
 from credent.language.simulate import Values, draw
-from credent.language.statement import Statement, check_support, input_defaults, missing_input
+from credent.language.statement import Statement, check_support
 from credent.language.trace import Declaration, Joint
 from credent.results.draws import Draws, Variable, variables_of
-
-
-def new_inputs(fitted: Statement, table: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The inputs that were supplied anew. Any that share their rows, or an observation's, must come too."""
-    names, joint = list(input_defaults(fitted.function)), fitted.joint
-    for name in [*keywords, *(table if isinstance(table, Mapping) and not names else ())]:
-        if name not in names:
-            raise unknown_name(name, names, f"input of {fitted.function.__name__}")
-    found, headings = ({}, []) if table is None else columns_of(table, names)
-    supplied = {name: as_input(value, name) for name, value in {**found, **keywords}.items()}
-    for name, value in supplied.items():
-        old = fitted.inputs[name]
-        if isinstance(old, Column) != isinstance(value, Column):
-            form = "an array" if isinstance(old, Column) else "a single value"
-            raise DataError(f"The input '{name}' was {form} in the fit, and must be here too.")
-        supplied[name] = value.in_order_of(old, name) if isinstance(value, Column) else value
-    columns = frozenset(name for name, value in supplied.items() if isinstance(value, Column))
-    if columns or (table is not None and not supplied):
-        observed = [axis for name in fitted.observations for axis in joint[name].node.axes]
-        needed = frozenset().union(*map(joint.inputs_along, [Axis(columns), *observed]))
-        for name in names:
-            if name not in supplied and (name in needed or not supplied):
-                raise missing_input(fitted.function, name, headings)
-    return supplied
-
-
-def _mixed_axes(node: Node) -> tuple[Axis, ...]:
-    """The axes of its first argument along which a node makes one entry depend on others."""
-    if node.op in ("sum", "max"):
-        return tuple(node.args[0].axes[at] for at in node.attr)
-    if node.op == "cumsum":
-        return (node.axes[node.attr[0]],)
-    if node.op == "matmul":
-        (a, b), (flip_a, flip_b) = node.args, node.attr
-        return a.axes[not flip_a], b.axes[flip_b]
-    if node.op in ("cholesky", "solve_lower"):
-        return node.axes[-2:]
-    return node.attr if node.op == "take" else ()
-
-
-def _ties(joint: Joint, item: Declaration, axis: Axis) -> Iterator[str]:
-    """Reasons why new entries along this axis of a variable cannot be drawn apart from the fitted ones."""
-
-    def is_same(other: Axis) -> bool:
-        return other.levels is axis.levels if axis.levels else bool(axis.variables & other.variables)
-
-    assert item.distribution is not None
-    if any(map(is_same, item.node.axes[item.node.ndim - len(item.distribution.event()[0]) :])):
-        yield "its distribution is a joint one over them"
-    for other in joint.declarations.values():
-        if other.is_factor and item.name in other.parents:
-            yield f"the factor '{other.name}' bears on them"
-        for node in (
-            ancestors(other.distribution.nodes()) if other.distribution and item.name in other.parents else ()
-        ):
-            if any(map(is_same, _mixed_axes(node))) and any(v is item.node for v in variables_in([node])):
-                yield f"'{other.name}' combines them, as a sum, a product with a matrix or a slice does"
-
-
-def _require_untied(fitted: Joint, name: str, positions: list[int], what: str) -> None:
-    item = fitted[name]
-    for reason in (reason for at in positions for reason in _ties(fitted, item, item.node.axes[at])):
-        raise ModelError(
-            f"{item} cannot be drawn for {what}, because its entries are tied together: {reason}. Include them in "
-            "the fit instead, with NaN for their observations, and read the imputations."
-        )
+from credent.results.new_inputs import inputs_along_observations, new_inputs, with_new_scalars
+from credent.results.ties import require_untied
 
 
 def _is_indexed_by_an_input(joint: Joint, item: Declaration) -> bool:
@@ -89,61 +25,168 @@ def _is_indexed_by_an_input(joint: Joint, item: Declaration) -> bool:
     return any(own & axis.variables and axis not in node.axes for node in picks for axis in node.attr)
 
 
+def _data_in(item: Declaration) -> list[Node]:
+    """The known values that a variable's distribution is made of."""
+    return [
+        node for node in ancestors(item.distribution.nodes() if item.distribution else []) if node.is_data
+    ]
+
+
 class _Predictor:
+    """Decides, for each variable with its parents before it, which of its fitted draws still apply."""
+
     def __init__(
-        self, fitted: Statement, new: Statement, posterior: Draws, supplied: Mapping[str, Any]
+        self, fitted: Statement, posterior: Draws, supplied: Mapping[str, Any], do: Mapping[str, Any]
     ) -> None:
-        self.fitted, self.new, self.posterior, self.supplied = fitted, new, posterior, supplied
-        factors = {name for name, item in fitted.joint.declarations.items() if item.is_factor}
-        self.informed = fitted.joint.ancestors_of(factors | set(fitted.observations))
-        self.redrawn: set[str] = set()
+        self.fitted, self.posterior, self.do = fitted, posterior, do
+        self.columns = {name: value for name, value in supplied.items() if isinstance(value, Column)}
+        self.observed_rows = inputs_along_observations(fitted)
+        self.rescaled = with_new_scalars(fitted, supplied)
+        self.new = self._traced(supplied) if supplied or do else fitted
+        joint = fitted.joint
+        factors = {name for name, item in joint.declarations.items() if item.is_factor}
+        labelled = {name for name, item in joint.random.items() if any(a.levels for a in item.node.axes)}
+        self.informed = joint.ancestors_of(factors | set(fitted.observations))
+        self.reusable = self.informed | joint.ancestors_of(labelled)
+        self.parents = {parent for item in joint.random.values() for parent in item.parents}
+        # Variables that keep none of their fitted values, and those among them that an intervention reaches.
+        self.replaced: set[str] = set()
+        self.intervened: set[str] = set()
 
-    def _rows_are_new(self, item: Declaration, axis: Axis) -> bool:
-        inputs = self.fitted.joint.inputs_along(axis)
-        if inputs and any(parent in self.redrawn for parent in item.parents):
-            return True
-        inputs &= self.supplied.keys()
-        # A group-level table that is passed again, unchanged, still describes the fitted groups.
-        unchanged = all(
-            np.array_equal(self.supplied[name].values, self.fitted.inputs[name].values) for name in inputs
+    def _traced(self, supplied: Mapping[str, Any]) -> Statement:
+        fitted = self.fitted
+        for name, value in fitted.interventions.items():
+            item = fitted.joint[name]
+            if np.ndim(value) and name not in self.do and self._new_rows(item):
+                raise DataError(
+                    f"{item} was set row by row in the fit. Set it for the new rows with do={{...}}."
+                )
+        inputs, interventions = {**fitted.inputs, **supplied}, {**fitted.interventions, **self.do}
+        new = Statement.of(fitted.function, inputs, interventions, self.rescaled)
+        return new if self.columns else new.repeating(fitted)
+
+    def _new_rows(self, item: Declaration) -> list[int]:
+        """The axes of a fitted variable that run along rows which the new inputs replace."""
+
+        def is_new(axis: Axis) -> bool:
+            inputs = self.fitted.joint.inputs_along(axis) & self.columns.keys()
+            if not all(np.array_equal(self.columns[n].values, self.fitted.inputs[n].values) for n in inputs):
+                return True
+            # A table of groups or of prior settings that is passed again still describes the fitted entries.
+            return bool(inputs & self.observed_rows) and not _is_indexed_by_an_input(self.fitted.joint, item)
+
+        return [at for at, axis in enumerate(item.node.axes) if is_new(axis)]
+
+    def _is_reached_by_do(self, item: Declaration) -> bool:
+        if not self.do:
+            return False
+        return not self.intervened.isdisjoint(item.parents) or any(
+            node.attr.interventions & self.do.keys() for node in _data_in(item)
         )
-        return bool(inputs) and not (unchanged and _is_indexed_by_an_input(self.fitted.joint, item))
 
-    def kept_draws(self, name: str) -> np.ndarray | None:
+    def _follows_a_replaced_parent(self, item: Declaration) -> bool:
+        """Whether it is paired, element by element, with a parent whose fitted values are gone."""
+        replaced = self.replaced.intersection(item.parents)
+        if item.name not in self.informed:
+            return bool(replaced)
+        parents_axes = [axis for name in replaced for axis in self.fitted.joint[name].node.axes]
+        return any(
+            axis.variables & other.variables or (axis.levels and axis.levels is other.levels)
+            for axis in item.node.axes
+            for other in parents_axes
+        )
+
+    def _follows_a_new_scalar(self, item: Declaration) -> bool:
+        if self.rescaled is self.fitted.joint or item.name not in self.rescaled.random:
+            return False
+        before, after = _data_in(item), _data_in(self.rescaled[item.name])
+        return len(before) != len(after) or not all(
+            np.array_equal(a.value, b.value) for a, b in zip(before, after, strict=True)
+        )
+
+    def kept_draws(self, item: Declaration) -> np.ndarray | None:
         """The fitted draws that still apply to a variable, or None if it is drawn afresh."""
-        if name in self.fitted.observations or name not in self.fitted.joint.random:
+        name, fitted = item.name, self.fitted
+        if self._is_reached_by_do(item):
+            self.intervened.add(name)
             return None
-        old, shape = self.fitted.joint[name], self.new.joint[name].node.shape
-        if name not in self.informed and not any(axis.levels for axis in old.node.axes):
+        if name not in fitted.joint.random or name not in self.reusable:
             return None
-        new_rows = [at for at, axis in enumerate(old.node.axes) if self._rows_are_new(old, axis)]
-        if new_rows:
-            _require_untied(self.fitted.joint, name, new_rows, "new rows")
+        old, shape = fitted.joint[name], item.node.shape
+        if new_rows := self._new_rows(old):
+            if name in self.informed:
+                require_untied(fitted, name, new_rows, "new rows")
             return None
-        grown = [
-            at
-            for at, (before, after) in enumerate(zip(old.node.shape, shape, strict=False))
-            if before != after
-        ]
-        if len(shape) != old.node.ndim or any(old.node.axes[at].levels is None for at in grown):
+        grown = [at for at, size in enumerate(old.node.shape) if (size,) != shape[at : at + 1]]
+        is_resized = len(shape) != old.node.ndim or any(old.node.axes[at].levels is None for at in grown)
+        if grown and not is_resized:
+            self._require_a_population(old, item, grown)
+        # Observations are replicated, except those on which new rows depend, such as a group's covariate.
+        if name in fitted.observations and (is_resized or not self.columns or name not in self.parents):
+            return None
+        if self._follows_a_replaced_parent(old) or (is_resized and name not in self.informed):
+            return None
+        if is_resized:
             raise ShapeError(
-                f"{old} had shape {old.node.shape} in the fit, and has shape {shape} with these inputs. If it has "
-                "one entry a row, declare it with over=cr.rows(...); if one a group, with over=labels."
+                f"{old} had shape {old.node.shape} in the fit, and has shape {shape} with these inputs. If "
+                "it has one entry a row, declare it with over=cr.rows(...); if one a group, with "
+                "over=labels."
             )
-        _require_untied(self.fitted.joint, name, grown, "new labels")
+        if self._follows_a_new_scalar(old):
+            per_row = any(fitted.joint.inputs_along(axis) & self.observed_rows for axis in old.node.axes)
+            if per_row or name not in self.informed:
+                return None
+            raise ModelError(
+                f"The distribution of {old} changes with the new inputs, so its fitted draws no longer "
+                f"apply. Fit again with those inputs, or set the variable with do={...}."
+            )
         return self.posterior.variables[name].flat
 
+    def _require_a_population(self, old: Declaration, new: Declaration, grown: list[int]) -> None:
+        levels = new.node.axes[grown[0]].levels
+        assert levels is not None and old.distribution is not None
+        what = f"the new label '{levels.labels[old.node.shape[grown[0]]]}' of '{levels.name}'"
+        if not old.distribution.is_proper:
+            raise ModelError(
+                f"{old} cannot be drawn for {what}, because its prior is improper. Give it a proper prior, "
+                "or leave that label out."
+            )
+        require_untied(self.fitted, old.name, grown, what)
 
-def _downstream_of(fitted: Statement, interventions: Mapping[str, Any]) -> set[str]:
-    """The random variables that an intervention reaches."""
-    joint, reached = fitted.joint, set()
-    marked = {joint[name].node for name in interventions if name in joint.declarations}
-    for name, item in joint.random.items():
-        assert item.distribution is not None
-        if any(node in marked for node in ancestors(item.distribution.nodes())):
-            reached.add(name)
-            marked.add(item.node)
-    return reached
+
+def _given_values(item: Declaration, node: Node, given: Any, kept: np.ndarray | None) -> np.ndarray:
+    """The values that a variable is given, with NaN for those to be drawn."""
+    assert item.distribution is not None
+    values = values_for(item.name, node, given)
+    if values.shape not in ((), node.shape):
+        raise ShapeError(
+            f"{item} has shape {node.shape} here, but it was given shape {values.shape}. Pass one value for "
+            "each element, with NaN for those to be drawn."
+        )
+    values = np.broadcast_to(values, node.shape)
+    check_support(item, item.distribution, observe(item.name, item.node, values))
+    if is_partly_missing(item.distribution, np.isnan(values)):
+        raise ModelError(f"{item} has vectors that are given only in part. Give each whole, or not at all.")
+    if kept is not None and not np.isnan(values[tuple(map(slice, kept.shape[1:]))]).all():
+        raise _evidence(item.name, "the rest of the posterior")
+    return values
+
+
+def _evidence(name: str, about: str) -> ModelError:
+    return ModelError(
+        f"Being given '{name}' would be evidence about {about}. Fit again with it observed to use that "
+        f"evidence, or pass it in do={...} to set the value instead."
+    )
+
+
+def _draw(item: Declaration, node: Node, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+    try:
+        return draw(item, node.shape, values, count, rng)
+    except MemoryError:
+        raise DataError(
+            f"{count:,} draws of {item}, of shape {node.shape}, need {8e-9 * count * node.size:,.0f} GB. "
+            "Predict fewer rows at a time."
+        ) from None
 
 
 def predict(
@@ -155,52 +198,34 @@ def predict(
     do: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> dict[str, Variable]:
-    supplied = new_inputs(fitted, table, keywords)
-    new = fitted
-    if supplied or do:
-        new = Statement.of(
-            fitted.function, {**fitted.inputs, **supplied}, {**fitted.interventions, **do}, fitted.joint
-        )
-        if not any(isinstance(value, Column) for value in supplied.values()):
-            new = new.repeating(fitted)
-    predictor = _Predictor(fitted, new, posterior, supplied)
-    intervened = _downstream_of(fitted, do) if do else set()
-    count = math.prod(posterior._leading)
-    values: Values = {}
+    predictor = _Predictor(fitted, posterior, new_inputs(fitted, table, keywords), do)
+    new, count = predictor.new, math.prod(posterior._leading)
     for name in given:
         if new.joint[name].distribution is None:
             raise ModelError(
-                f"'{name}' is not a random variable, so predict cannot be given it. Use do={{...}}."
+                f"'{name}' is not a random variable, so predict cannot be given it. Use do={{...}} alone."
             )
+    values: Values = {}
+    drawn: set[str] = set()
     for name, item in new.joint.random.items():
-        node = new.variable(name)
-        kept = None if name in intervened else predictor.kept_draws(name)
-        if kept is not None and kept.shape[1:] == node.shape and name not in given:
-            values[node] = kept
-            continue
-        values[node] = draw(item, node.shape, values, count, rng)
-        if kept is not None:
-            values[node][(slice(None), *map(slice, kept.shape[1:]))] = kept
+        node, kept = new.variable(name), predictor.kept_draws(item)
+        known = np.array(np.nan)
         if name in given:
-            values[node] = _hold_at_given(item, node, given[name], values[node], predictor.redrawn)
-        if name not in given or len(values[node]) > 1:
-            predictor.redrawn.add(name)
+            if fresh := sorted(drawn.intersection(item.parents)):
+                raise _evidence(name, f"'{fresh[0]}', which is drawn for these inputs")
+            known = _given_values(item, node, given[name], None if name in fitted.observations else kept)
+        is_known = ~np.isnan(known)
+        if kept is None:
+            predictor.replaced.add(name)
+        if is_known.all():
+            values[node] = settle(known[None], node.kind)
+        elif kept is not None and kept.shape[1:] == node.shape and not is_known.any():
+            values[node] = kept
+        else:
+            values[node] = _draw(item, node, values, count, rng)
+            drawn.add(name)
+            if kept is not None:
+                values[node][(slice(None), *map(slice, kept.shape[1:]))] = kept
+            if is_known.any():
+                values[node][:, is_known] = known[is_known]
     return variables_of(new, values.__getitem__, is_posterior=False)
-
-
-def _hold_at_given(
-    item: Declaration, node: Node, given: Any, drawn: np.ndarray, redrawn: set[str]
-) -> np.ndarray:
-    if fresh := [parent for parent in item.parents if parent in redrawn]:
-        raise ModelError(
-            f"Being given '{item.name}' would be evidence about '{fresh[0]}', which is drawn for these inputs. Fit "
-            "the new rows with the old ones to use that evidence, or pass it in do={...} to set the value instead."
-        )
-    values = values_for(item.name, node, given)
-    if values.shape not in ((), node.shape):
-        raise ShapeError(f"'{item.name}' has shape {node.shape} here, but it was given shape {values.shape}.")
-    assert item.distribution is not None
-    check_support(item, item.distribution, observe(item.name, node, np.broadcast_to(values, node.shape)))
-    missing = np.isnan(values)
-    held = np.where(missing, drawn, values) if missing.any() else np.broadcast_to(values, (1, *node.shape))
-    return held.astype(drawn.dtype)

@@ -1,11 +1,11 @@
 """Saving and loading posteriors. The format is described in docs/files.md."""
 
 import dataclasses
+import datetime
 import inspect
 import json
 import math
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,8 @@ from credent.graph.evaluate import evaluate_once
 from credent.language.density import log_terms
 from credent.language.inputs import Column
 from credent.language.statement import Statement, input_defaults
-from credent.results.datatree import layout
+from credent.results.checked_file import require_intact, write_atomically
+from credent.results.datatree import has_draws_to_store, layout, suits_arviz
 from credent.results.diagnostics import Diagnostics
 from credent.results.draws import Dimension, Variable, variables_of
 from credent.results.posterior import Posterior
@@ -46,7 +47,8 @@ def _fingerprint(statement: Statement, variables: dict[str, Variable]) -> dict[s
     A model is known by its behaviour, not its text or its graph, so that reformatting it or upgrading
     Credent does not orphan a file.
     """
-    joint, marks = statement.joint, {name: [] for name in statement.joint.declarations}
+    joint = statement.joint
+    marks: dict[str, list[float]] = {name: [] for name in joint.declarations}
     for row in (0, -1):
         values = {name: np.asarray(variables[name].flat[row], float) for name in joint.random}
         terms = log_terms(statement, values)
@@ -60,12 +62,19 @@ def _fingerprint(statement: Statement, variables: dict[str, Variable]) -> dict[s
     return marks
 
 
+def _is_json(value: Any) -> bool:
+    try:
+        return bool(json.loads(json.dumps(value)) == value)
+    except (TypeError, ValueError):
+        return False
+
+
 def _origin_of(post: Posterior) -> Origin:
     if isinstance(post.origin, Origin):
         return post.origin
     statement = post.origin
     is_plain = {
-        name: value is None or isinstance(value, Column | int | float | str | np.datetime64 | np.timedelta64)
+        name: isinstance(value, Column | np.datetime64 | np.timedelta64 | datetime.date) or _is_json(value)
         for name, value in statement.inputs.items()
     }
     return Origin(
@@ -81,8 +90,8 @@ def _origin_of(post: Posterior) -> Origin:
 class _Arrays:
     """Arrays kept exactly, whatever their type, under numbered names that the JSON record refers to."""
 
-    def __init__(self, dataset: xr.Dataset | None = None) -> None:
-        self.dataset = xr.Dataset() if dataset is None else dataset
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
         self._known: dict[Any, Any] = {}
 
     def put(self, array: np.ndarray | None) -> dict[str, str] | None:
@@ -107,16 +116,25 @@ class _Arrays:
                 "categories": self.put(value.categories),
                 "headings": value.headings,
             }
+        if isinstance(value, datetime.date):
+            return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
         return {"moment": self.put(np.asarray(value))} if isinstance(value, np.generic) else {"value": value}
 
     def get_input(self, entry: dict[str, Any]) -> Any:
         if "column" in entry:
             return Column(self.get(entry["column"]), self.get(entry["categories"]), tuple(entry["headings"]))
+        for kind in (datetime.datetime, datetime.date):
+            if kind.__name__ in entry:
+                return kind.fromisoformat(entry[kind.__name__])
         return self.get(entry["moment"])[()] if "moment" in entry else entry["value"]
 
 
+def _is_outside_the_posterior_group(post: Posterior, variable: Variable) -> bool:
+    return variable.role == "constant" or (has_draws_to_store(post, variable) and not suits_arviz(variable))
+
+
 def save(post: Posterior, path: str | os.PathLike) -> None:
-    (groups, stored), arrays, origin = layout(post), _Arrays(), _origin_of(post)
+    (groups, stored), arrays, origin = layout(post), _Arrays({}), _origin_of(post)
     record = {
         "method": post.method,
         "chains": post.chains,
@@ -133,8 +151,8 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
                 "dimensions": [{"name": d.name, "labels": arrays.put(d.labels)} for d in v.dimensions],
                 "summarised": v.is_summarised,
                 "stored_as": stored.get(name),
-                "constant": arrays.put(v.flat) if v.role == "constant" else None,
-                "type": v.flat.dtype.str if v.role == "observed" else None,
+                "values": arrays.put(v.flat) if _is_outside_the_posterior_group(post, v) else None,
+                "type": v.flat.dtype.str if v.role == "observed" or name in stored else None,
             }
             for name, v in post.variables.items()
         ],
@@ -147,36 +165,20 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
         "observations": {name: arrays.put(values) for name, values in origin.observations.items()},
         "fingerprint": origin.fingerprint,
     }
-    own = arrays.dataset.assign_attrs(format_version=FORMAT_VERSION, record=json.dumps(record))
+    text = json.dumps(record, default=lambda number: number.item())
+    own = xr.Dataset(arrays.dataset, attrs={"format_version": FORMAT_VERSION, "record": text})
     tree = xr.DataTree.from_dict({**groups, "credent": own})
-    _write_atomically(Path(path), lambda temporary: tree.to_netcdf(temporary, engine="h5netcdf"))
-
-
-def _write_atomically(path: Path, write: Callable[[Path], Any]) -> None:
-    path = path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(prefix=".credent-", dir=path.parent) as folder:
-            temporary = Path(folder) / "posterior.nc"
-            write(temporary)
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
-            if path.is_file():
-                temporary.chmod(path.stat().st_mode)
-            temporary.replace(path)
-    except OSError as error:
-        raise DataError(
-            f"Cannot save to {path}: {error.strerror or error}. Any earlier file there is unchanged."
-        ) from error
+    write_atomically(Path(path), lambda temporary: tree.to_netcdf(temporary, engine="h5netcdf"))
 
 
 def _read_variable(entry: dict[str, Any], posterior: xr.Dataset, arrays: _Arrays, origin: Origin) -> Variable:
     name, shape = entry["name"], tuple(entry["shape"])
     observed = origin.observations[name] if entry["role"] == "observed" else None
-    draws = arrays.get(entry["constant"])
+    draws = arrays.get(entry["values"])
     if entry["stored_as"] is not None:
         draws = posterior[entry["stored_as"]].to_numpy()
         elements = shape if observed is None else (int(np.isnan(observed).sum()),)
-        draws = draws.reshape(draws.shape[0] * draws.shape[1], *elements)
+        draws = draws.reshape(draws.shape[0] * draws.shape[1], *elements).astype(entry["type"], copy=False)
 
     def compute() -> np.ndarray:
         if observed is not None:
@@ -206,12 +208,11 @@ def _read_variable(entry: dict[str, Any], posterior: xr.Dataset, arrays: _Arrays
 
 def _read(path: Path) -> Posterior:
     with xr.open_datatree(path, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
-        if "credent" not in tree.children:
-            raise DataError(f"{path} is a netCDF file, but not one that Posterior.save wrote.")
         version = int(tree["credent"].attrs["format_version"])
         if version > FORMAT_VERSION:
             raise DataError(
-                f"{path} has format version {version}, and this Credent reads up to {FORMAT_VERSION}. Upgrade it."
+                f"{path} has format version {version}, and this Credent reads up to {FORMAT_VERSION}. "
+                "Upgrade it."
             )
         record, arrays = json.loads(tree["credent"].attrs["record"]), _Arrays(tree["credent"].to_dataset())
         origin = Origin(
@@ -289,15 +290,14 @@ def _agree(a: float, b: float) -> bool:
 
 def load(path: str | os.PathLike, function: Callable | None) -> Posterior:
     path = Path(path)
-    if not path.is_file():
-        raise DataError(f"There is no file {path}.")
+    require_intact(path)
     try:
         post = _read(path)
     except CredentError:
         raise
     except Exception as error:
-        # The netCDF libraries raise many kinds of error on a damaged file.
-        raise DataError(f"{path} is damaged, or is not a file that Posterior.save wrote: {error}") from error
+        # The netCDF libraries raise many kinds of error.
+        raise DataError(f"{path} cannot be read as a posterior: {error!r}") from error
     if function is not None:
         _attach(post, function)
     return post

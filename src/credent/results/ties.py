@@ -1,0 +1,58 @@
+"""Whether the entries of a variable are tied together, so that new ones depend on the fitted ones."""
+
+from collections.abc import Iterator, Sequence
+
+from credent.errors import ModelError
+from credent.graph.axes import Axis
+from credent.graph.node import Node, ancestors
+from credent.language.statement import Statement
+from credent.language.trace import Declaration
+
+
+def _mixed_axes(node: Node) -> tuple[Axis, ...]:
+    """The axes of its arguments along which a node makes one entry depend on others."""
+    if node.op in ("sum", "max"):
+        return tuple(node.args[0].axes[at] for at in node.attr)
+    if node.op == "cumsum":
+        return (node.axes[node.attr[0]],)
+    if node.op == "matmul":
+        (a, b), (flip_a, flip_b) = node.args, node.attr
+        return a.axes[not flip_a], b.axes[flip_b]
+    if node.op in ("cholesky", "solve_lower"):
+        return node.axes[-2:]
+    return node.attr if node.op == "take" else ()
+
+
+def _ties(fitted: Statement, item: Declaration, axis: Axis) -> Iterator[str]:
+    """Reasons why new entries along this axis of a variable cannot be drawn apart from the fitted ones."""
+
+    def is_same(other: Axis) -> bool:
+        return other.levels is axis.levels if axis.levels else bool(axis.variables & other.variables)
+
+    assert item.distribution is not None
+    if any(map(is_same, item.node.axes[item.node.ndim - len(item.distribution.event()[0]) :])):
+        yield "its distribution is a joint one over them"
+    if item.name in fitted.observations:
+        return
+    for other in fitted.joint.declarations.values():
+        if item.name not in other.parents:
+            continue
+        if other.is_factor:
+            yield f"the factor '{other.name}' bears on them"
+        elif other.distribution is None and other.name in fitted.observations:
+            yield f"the observed quantity '{other.name}' bears on them"
+        dependants = {item.node}
+        for node in ancestors(other.distribution.nodes()) if other.distribution else ():
+            if any(arg in dependants for arg in node.args):
+                dependants.add(node)
+                if any(map(is_same, _mixed_axes(node))):
+                    yield f"'{other.name}' combines them, as a sum, a product with a matrix or a slice does"
+
+
+def require_untied(fitted: Statement, name: str, positions: Sequence[int], what: str) -> None:
+    item = fitted.joint[name]
+    for reason in (reason for at in positions for reason in _ties(fitted, item, item.node.axes[at])):
+        raise ModelError(
+            f"{item} cannot be drawn for {what}, because its entries are tied together: {reason}. Include "
+            "them in the fit instead, with NaN for their observations, and read the imputations."
+        )
