@@ -81,9 +81,17 @@ def _scatter(node: Node, *arrays: np.ndarray) -> np.ndarray:
 def reshape(x: Node, shape: Shape, axes: Axes | None = None) -> Node:
     if axes is None:
         # An axis keeps its meaning if it keeps its length and the number of elements before it.
-        old = {(math.prod(x.shape[:at]), size): x.axes[at] for at, size in reversed(list(enumerate(x.shape)))}
+        # Plain axes are left out, so that one of length 1 cannot hide a single row.
+        meaningful = [at for at in reversed(range(x.ndim)) if x.axes[at] != PLAIN]
+        old = {(math.prod(x.shape[:at]), x.shape[at]): x.axes[at] for at in meaningful}
         axes = tuple(old.pop((math.prod(shape[:at]), size), PLAIN) for at, size in enumerate(shape))
     return x if (shape, axes) == (x.shape, x.axes) else make("reshape", (x,), shape, axes, x.kind)
+
+
+def plain(x: Node, shape: Shape | None = None) -> Node:
+    """The same elements on axes that mean nothing, so that they pair with any others."""
+    shape = x.shape if shape is None else shape
+    return reshape(x, shape, (PLAIN,) * len(shape))
 
 
 def expand(x: Node, shape: Shape, axes: Axes | None = None) -> Node:
