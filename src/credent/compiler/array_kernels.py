@@ -27,8 +27,8 @@ def largest(x: np.ndarray, out: np.ndarray) -> None:
     befores, length, afters = x.shape
     for before in range(befores):
         for after in range(afters):
-            best = x[before, 0, after]
-            for at in range(1, length):
+            best = -np.inf
+            for at in range(length):
                 value = x[before, at, after]
                 best = value if value > best or value != value else best
             out[before, after] = best

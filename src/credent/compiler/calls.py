@@ -71,6 +71,9 @@ def _emit_kernel(node: Node, memory: Memory) -> float:
 
 def _emit_product(node: Node, memory: Memory) -> float:
     """BLAS reads a matrix by columns, so it sees each of ours transposed, and computes (a b)' as b' a'."""
+    if not node.args[0].size:
+        # BLAS refuses an empty matrix. The product is all zeros, as its memory is from the start.
+        return 0.0
     with loading:
         from scipy.linalg import cython_blas
 

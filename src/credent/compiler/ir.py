@@ -28,10 +28,18 @@ class Module:
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
+        self._names_by_code: dict[str, str] = {}
 
     def function(self, name: str, returns: str, parameters: str, prefix: str = "") -> Function:
-        self.functions[name] = Function(self, f"define {prefix} {returns} @{name}({parameters}) nounwind")
+        self.functions[name] = Function(self, name, f"{prefix} {returns}", parameters)
         return self.functions[name]
+
+    def share(self, function: Function) -> str:
+        """The name by which to call a finished function. It is dropped if an earlier one has the same code."""
+        name = self._names_by_code.setdefault(function.code(), function.name)
+        if name != function.name:
+            del self.functions[function.name]
+        return name
 
     def __str__(self) -> str:
         return "\n".join([*self.declarations.values(), *map(str, self.functions.values())])
@@ -40,9 +48,10 @@ class Module:
 class Function:
     """Instructions are appended in order. What changes in a loop lives in a `slot`."""
 
-    def __init__(self, module: Module, header: str) -> None:
-        self.module = module
-        self._header = header
+    def __init__(self, module: Module, name: str, returns: str, parameters: str) -> None:
+        self.module, self.name = module, name
+        self.attributes = "nounwind"
+        self._returns, self._parameters = returns, parameters
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -125,8 +134,15 @@ class Function:
     def label(self) -> str:
         return self._fresh("block")
 
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
+    def code(self) -> str:
+        return "\n".join([f"({self._parameters}) {self.attributes} {{", *self._slots, *self._lines, "}"])
+
     def __str__(self) -> str:
-        return "\n".join([self._header + " {", *self._slots, *self._lines, "}"])
+        return f"define {self._returns} @{self.name}{self.code()}"
 
 
 class Lanes:
@@ -184,6 +200,10 @@ class Lanes:
 
     def __mul__(self, other: Lanes | float) -> Lanes:
         return self._arithmetic("fmul", "mul", other)
+
+    def rounded_product(self, other: Lanes) -> Lanes:
+        """A product that is never fused with an addition."""
+        return self.each(f"fmul {self.type} {{0}}, {{1}}", other)
 
     def __truediv__(self, other: Lanes | float) -> Lanes:
         return self._arithmetic("fdiv", "sdiv", other)

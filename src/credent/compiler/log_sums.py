@@ -10,6 +10,7 @@ from functools import reduce
 from credent.compiler import operations
 from credent.compiler.ir import Cell, Lanes
 from credent.compiler.schedule import Loop, Task
+from credent.compiler.vector_elementary import at_most
 from credent.graph.node import Node
 
 _MANTISSA_BITS, _BIAS = 52, 1023
@@ -44,16 +45,18 @@ class LogSum:
 
     def add(self, log: Node, argument: Lanes, mask: Lanes | None) -> None:
         factor = operations.as_number(argument) if log.op == "log" else 1.0 + argument
-        factors = (factor if mask is None else mask.select(factor, 1.0)).split()
-        # Softplus's factors lie between 1 and 2, so several may be multiplied before rescaling.
-        for part in factors if log.op == "log" else [reduce(Lanes.__mul__, factors)]:
-            if log.op == "log":
-                self._least.set((part < self._least.get()).select(part, self._least.get()))
-            product = self._product.get() * part
-            biased = (product.bits() >> _MANTISSA_BITS) & 0x7FF
-            # Scaling by multiplication, not by masking bits, keeps a zero or a NaN what it is.
-            self._product.set(product * ((2 * _BIAS - biased) << _MANTISSA_BITS).from_bits())
-            self._exponent.add(biased - _BIAS)
+        factor = factor if mask is None else mask.select(factor, 1.0)
+        # Softplus's factors lie between 1 and 2 already. Any other could overflow the product in one step.
+        if log.op == "log":
+            self._least.set(reduce(lambda a, b: (b < a).select(b, a), factor.split(), self._least.get()))
+            factor = self._without_exponent(factor)
+        self._product.set(self._without_exponent(self._product.get() * reduce(Lanes.__mul__, factor.split())))
+
+    def _without_exponent(self, x: Lanes) -> Lanes:
+        """Scaling by multiplication, not by masking bits, keeps a zero, an infinity or a NaN what it is."""
+        power = at_most((x.bits() & (0x7FF << _MANTISSA_BITS)).from_bits(), 2.0 ** (_BIAS - 1)).bits()
+        self._exponent.add((power >> _MANTISSA_BITS).fold() - _BIAS * len(x.parts))
+        return x * ((2 * _BIAS << _MANTISSA_BITS) - power).from_bits()
 
     def total(self) -> Lanes:
         mantissa = reduce(Lanes.__mul__, self._product.get().scalars())

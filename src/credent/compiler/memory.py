@@ -1,14 +1,16 @@
 """Where a program keeps things: a workspace for each caller, and a table that all callers share.
 
-Sizes, offsets and addresses go in the table and numbers go in the workspace, so the code does not
+Sizes, offsets and addresses go in the table and numbers in an array that it points to, so the code does not
 depend on them, and a model that meets new data needs no new code.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from credent.compiler.ir import Function, Lanes
+from credent.graph.clock import data_work
 from credent.graph.node import Node
 
 # The widest vector. A loop may read this far past the end of a buffer.
@@ -33,8 +35,13 @@ class Memory:
         self.table: list[int] = []
         self.arrays: list[np.ndarray] = []
         self.offsets: dict[Node, int] = {}
-        self._pointers: dict[Node, str] = {}
         self._numbers: list[float] = []
+        # For a scalar in a row of them: the first of the row.
+        self._row_of: dict[Node, Node] = {}
+        # What the current function has loaded, and where in the table its `%table` points.
+        self._pointers: dict[Node | None, str] = {}
+        self._origin = 0
+        self._numbers_entries: list[int] = []
         self._lay_out(inputs, 0)
         self.input_size = sum(node.size for node in inputs)
         self.output_start = _padded(self.input_size + PADDING)
@@ -48,22 +55,34 @@ class Memory:
         function.call(
             "llvm.memset.p0.i64", "void", [("ptr", start), ("i8", "0"), ("i64", length.name), ("i1", "0")]
         )
-        self._numbers_entry = len(self.table)
-        self._numbers_pointer = self.address(np.zeros(1))
 
     def _lay_out(self, nodes: Sequence[Node], start: int) -> None:
         """Place nodes end to end. A row of scalars shares one entry of the table."""
-        base, step = None, 0
+        first = None
         for node in nodes:
-            if base is None:
-                base, step = self.function.offset("%workspace", self.entry(start).name), 0
-            self.offsets[node], self._pointers[node] = start, self.function.offset(base, step)
-            base, step, start = (base if node.size == 1 else None), step + 1, start + node.size
+            first = None if node.size != 1 else node if first is None else first
+            if first is not None and first is not node:
+                self._row_of[node] = first
+            self.offsets[node], start = start, start + node.size
+
+    def move_to(self, function: Function) -> None:
+        """Go on in another function that has the same workspace and table."""
+        self.function, self._pointers = function, {}
+
+    @contextmanager
+    def detached(self, function: Function) -> Iterator[int]:
+        """Write a function whose code does not depend on its place: its table starts at the entry given."""
+        outer = self.function, self._pointers, self._origin, self._row_of
+        self.move_to(function)
+        self._origin, self._row_of = len(self.table), {}
+        yield self._origin
+        self.function, self._pointers, self._origin, self._row_of = outer
 
     def entry(self, number: int) -> Lanes:
         """An integer that the code reads from the table."""
         self.table.append(number)
-        return self.function.load(self.function.offset("%table", len(self.table) - 1, "i64"), "i64")
+        place = self.function.offset("%table", len(self.table) - 1 - self._origin, "i64")
+        return self.function.load(place, "i64")
 
     def address(self, array: np.ndarray) -> str:
         """A pointer to an array that is only read."""
@@ -73,8 +92,11 @@ class Memory:
     def number(self, value: float) -> Lanes:
         if abs(value) in (0.0, 0.5, 1.0, 2.0, np.inf):
             return self.function.constant(value)
+        if None not in self._pointers:
+            self._numbers_entries.append(len(self.table))
+            self._pointers[None] = self.address(np.zeros(1))
         self._numbers.append(value)
-        return self.function.load(self.function.offset(self._numbers_pointer, len(self._numbers) - 1))
+        return self.function.load(self.function.offset(self._pointers[None], len(self._numbers) - 1))
 
     def reserve(self, size: int) -> int:
         start, self.size = self.size, self.size + _padded(size)
@@ -88,8 +110,13 @@ class Memory:
     def pointer(self, node: Node) -> str:
         """Where a node's elements start. Ask outside loops, so that the result can be used anywhere after."""
         if node not in self._pointers:
-            if node.is_data and node not in self.offsets:
-                self._pointers[node] = self.address(np.ascontiguousarray(node.value, float))
+            if node.is_data:
+                with data_work:
+                    self._pointers[node] = self.address(np.ascontiguousarray(node.value, float))
+            elif node in self._row_of:
+                first = self._row_of[node]
+                step = self.offsets[node] - self.offsets[first]
+                self._pointers[node] = self.function.offset(self.pointer(first), step)
             else:
                 self._pointers[node] = self.function.offset("%workspace", self.entry(self.offset(node)).name)
         return self._pointers[node]
@@ -98,5 +125,6 @@ class Memory:
         """The table, once all code has been written."""
         self.size += PADDING
         self.arrays.append(np.array([*self._numbers, 0.0]))
-        self.table[self._numbers_entry] = self.arrays[-1].ctypes.data
+        for entry in self._numbers_entries:
+            self.table[entry] = self.arrays[-1].ctypes.data
         return np.array(self.table, np.int64)

@@ -1,6 +1,7 @@
 """The instructions for each elementwise primitive. Scalars, vectors and GPU threads all use these."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -9,6 +10,7 @@ import llvmlite.binding as llvm
 from credent.compiler.ir import Lanes, from_scalars
 from credent.compiler.vector_math import VECTOR_FUNCTIONS, exp_of_negative, log1p_of_fraction
 from credent.graph.clock import loading
+from credent.graph.exactness import EXACT
 from credent.graph.node import Node
 
 # For one value at a time the C library is as quick as our own code, and costs nothing to compile.
@@ -17,6 +19,7 @@ _C_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "erf", "er
     "arccos": "acos",
     "arcsinh": "asinh",
     "arctan2": "atan2",
+    "power": "pow",
 }
 
 
@@ -28,22 +31,36 @@ def as_truth(value: Lanes) -> Lanes:
     return value if value.element == "i1" else value.differs(0.0)
 
 
+def _is_number(node: Node) -> bool:
+    return node.is_data and node.size == 1 and not math.isnan(node.value.item())
+
+
 def _extreme(node: Node, a: Lanes, b: Lanes) -> Lanes:
-    if node.args[0].is_data:
+    """A NaN on either side wins."""
+    if _is_number(node.args[0]):
         a, b = b, a
     b_wins = b > a if node.op == "maximum" else b < a
-    if not any(arg.is_data for arg in node.args):
+    if not any(map(_is_number, node.args)):
         b_wins = b_wins | b.differs(b)
     return b_wins.select(b, a)
 
 
+def _multiply(node: Node, a: Lanes, b: Lanes) -> Lanes:
+    if node.attr is EXACT:
+        return a.rounded_product(b)
+    return -b if node.args[0].equals(-1) else a * b
+
+
 def _checked_index(node: Node, index: Lanes) -> Lanes:
-    return ((index >= 0.0) & (index < node.attr[0])).select(index, float("nan"))
+    is_position = (index >= 0.0) & (index < node.attr[0])
+    if node.args[0].kind == "float":
+        is_position = is_position & index.equals(index.intrinsic("floor"))
+    return is_position.select(index, math.nan)
 
 
 _ON_NUMBERS: dict[str, Callable[..., Lanes]] = {
     "add": lambda node, a, b: a + b,
-    "multiply": lambda node, a, b: -b if node.args[0].equals(-1) else a * b,
+    "multiply": _multiply,
     "divide": lambda node, a, b: a / b,
     "sqrt": lambda node, x: x.intrinsic("sqrt"),
     "absolute": lambda node, x: abs(x),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from itertools import accumulate
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class PackedLoop:
         )
         self.layout, self.column_count = layout, sum(widths)
         self.patterns = dict(zip(indices, layout.patterns, strict=True))
-        self._columns = dict(zip(tables, np.cumsum([0, *widths]).tolist(), strict=False))
+        self._columns = dict(zip(tables, accumulate(widths, initial=0), strict=False))
         self.scattered: list[Hashable] = [key for key in indices if self.patterns[key] is Pattern.SCATTERED]
         self.regular: list[Hashable] = [key for key in indices if key not in self.scattered]
 
@@ -71,7 +72,7 @@ class PackedLoop:
         self.positions = layout.pack(own, np.int32)
         first = layout.first_rows()
         starts = [first if (index := indices[key]) is None else index[first] for key in self.regular]
-        self.runs = np.column_stack([layout.lengths, *starts]).astype(np.int64)
+        self.runs = np.array([layout.lengths, *starts], np.int64).T.copy()
 
     def pattern(self, index: Index) -> Pattern | None:
         """How an index moves along a run, or None if it is random."""

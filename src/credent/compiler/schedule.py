@@ -6,8 +6,8 @@ in the index through which they load or add. An array gets memory only if someth
 an index, so a likelihood and its gradient are one pass over the data.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,9 +21,32 @@ from credent.graph.structural import kept_shape, positions, scatter_parts
 # A product with a data matrix joins the loop over its rows if it has at most this many columns.
 MOST_FUSED_COLUMNS = 512
 _CHEAP = frozenset(
-    "add multiply absolute maximum minimum where less less_equal equal not_equal logical_and logical_or "
-    "logical_not reshape expand take checked_index".split()
+    [
+        "add",
+        "multiply",
+        "absolute",
+        "maximum",
+        "minimum",
+        "where",
+        "less",
+        "less_equal",
+        "equal",
+        "not_equal",
+        "logical_and",
+        "logical_or",
+        "logical_not",
+        "reshape",
+        "expand",
+        "take",
+        "checked_index",
+    ]
 )
+# An array is stored if it ends a chain of this many operations. That bounds the length of a loop's body,
+_LONGEST_CHAIN = 128
+# and this bounds what a later loop computes again.
+_LONGEST_REPEATED_CHAIN = 12
+# A loop with more results than this is split into the parts that share nothing.
+_MOST_FUSED_TASKS = 48
 
 
 class Spread(NamedTuple):
@@ -60,7 +83,11 @@ class Task:
     target: Node
     source: Node
     index: Index = None
-    needs: set[Node] = field(default_factory=set)
+
+    def roots(self) -> list[Node]:
+        """What has to be computed for each element."""
+        index = self.index
+        return [self.source, index] if isinstance(index, Node) and not index.is_data else [self.source]
 
 
 @dataclass(eq=False)
@@ -124,84 +151,133 @@ class Schedule:
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.in_memory: dict[Node, None] = dict.fromkeys(node for node in outputs if node.op != "variable")
         self.steps: list[Loop | Node] = []
-        self._needs: dict[Node, frozenset[Node]] = {}
+        self.variables: list[Node] = []
+        self._finished: set[Node] = set()
         self._computed_in: dict[Node, Loop] = {}
+        self._chain: dict[Node, int] = {}
+        # An inline node waits until it can be computed, and a task or a kernel until it can start. Each waits
+        # for nodes to be in memory (True), or only to be computable in registers (False).
+        self._waiting: dict[tuple[Node, bool], list[Node | Task]] = defaultdict(list)
+        self._awaited: dict[Node | Task, int] = {}
+        self._ready: dict[int, list[Task]] = defaultdict(list)
+        self._ready_calls: list[Node] = []
         for node in ancestors(outputs):
             self._note_needs(node)
         self._order()
 
-    def _keep(self, node: Node) -> frozenset[Node]:
-        if node.op in ("variable", "data"):
-            return frozenset()
-        self.in_memory[node] = None
-        return frozenset([node])
+    def _wait(self, waiter: Node | Task, needs: Iterable[tuple[Node, bool]]) -> None:
+        count = 0
+        for node, stored in needs:
+            stored = stored or not is_inline(node)
+            if stored and node.args:
+                self.in_memory[node] = None
+            if node.args and (stored or self._awaited[node]):
+                self._waiting[node, stored].append(waiter)
+                count += 1
+        self._awaited[waiter] = count
+        if not count:
+            self._start(waiter)
+
+    def _start(self, waiter: Node | Task) -> None:
+        if isinstance(waiter, Task):
+            self._ready[waiter.source.size].append(waiter)
+        elif not is_inline(waiter):
+            self._ready_calls.append(waiter)
+
+    def _finish(self, node: Node) -> None:
+        self._finished.add(node)
+        waiters = self._waiting.pop((node, True), [])
+        for waiter in waiters:
+            self._awaited[waiter] -= 1
+            if not self._awaited[waiter]:
+                self._start(waiter)
+                waiters += self._waiting.pop((waiter, False), ()) if isinstance(waiter, Node) else ()
 
     def _note_needs(self, node: Node) -> None:
-        """Record which nodes must be in memory before this one can be used as an operand."""
         if is_inline(node):
-            parts = [self._keep(arg) if stored else self._needs[arg] for arg, _, stored in operands(node)]
-            self._needs[node] = parts[0].union(*parts[1:])
-            return
-        self._needs[node] = self._keep(node)
-        if node.args and not _tasks_for(node):
-            for arg in node.args:
-                self._keep(arg)
+            needs, chain = [], 0
+            for arg, _, stored in operands(node):
+                length = self._chain.get(arg, 0)
+                stored = stored or length >= _LONGEST_CHAIN
+                needs.append((arg, stored))
+                chain = max(chain, 0 if stored else length)
+            self._chain[node] = chain + 1 if node.size > 1 else 0
+            self._wait(node, needs)
+        elif node.op == "variable":
+            self.variables.append(node)
+        elif node.args:
+            self.in_memory[node] = None
+            if not _tasks_for(node):
+                self._wait(node, [(arg, True) for arg in node.args])
 
     def _order(self) -> None:
-        tasks: dict[Node, list[Task]] = {node: _tasks_for(node) for node in self.in_memory}
-        calls = [node for node in self.in_memory if not tasks[node]]
-        pending: dict[int, list[Task]] = defaultdict(list)
-        for task in (task for group in tasks.values() for task in group):
-            random_index = self._needs[task.index] if isinstance(task.index, Node) else frozenset()
-            task.needs = {*self._needs[task.source], *random_index}
-            pending[task.source.size].append(task)
-        unfinished = {node: max(1, len(group)) for node, group in tasks.items()}
-        finished: set[Node] = set()
-        while calls or pending:
-            call = next(
-                (node for node in calls if all(unfinished.get(arg, 0) == 0 for arg in node.args)), None
-            )
-            if call is not None:
-                calls = [node for node in calls if node is not call]
-                self.steps.append(call)
-                unfinished[call] = 0
-                finished.add(call)
+        tasks = [task for node in self.in_memory for task in _tasks_for(node)]
+        for task in tasks:
+            self._wait(task, [(root, False) for root in task.roots()])
+        of_target = Counter(task.target for task in tasks)
+        of_size = Counter(task.source.size for task in tasks)
+        while self._ready_calls or self._ready:
+            if self._ready_calls:
+                self.steps.append(call := self._ready_calls.pop())
+                self._finish(call)
                 continue
-            ready = {
-                size: [task for task in group if task.needs <= finished] for size, group in pending.items()
-            }
             # A large loop waits, so that it can take all its tasks in one pass.
             size = min(
-                (size for size in ready if ready[size]),
-                key=lambda size: (size > 1 and len(ready[size]) < len(pending[size]), size),
+                self._ready, key=lambda size: (size > 1 and len(self._ready[size]) < of_size[size], size)
             )
-            pending[size] = [task for task in pending[size] if not task.needs <= finished]
-            if not pending[size]:
-                del pending[size]
-            self._add_loop(Loop(size, ready[size]), finished)
-            for task in ready[size]:
-                unfinished[task.target] -= 1
-                if not unfinished[task.target]:
-                    finished.add(task.target)
+            ready = self._ready.pop(size)
+            of_size[size] -= len(ready)
+            for group in self._unrelated(ready) if size > 1 and len(ready) > _MOST_FUSED_TASKS else [ready]:
+                self._add_loop(Loop(size, group))
+            for task in ready:
+                of_target[task.target] -= 1
+                if not of_target[task.target]:
+                    self._finish(task.target)
 
-    def _is_loaded(self, node: Node, finished: set[Node]) -> bool:
+    def _unrelated(self, tasks: list[Task]) -> list[list[Task]]:
+        """Groups of tasks that compute no array in common."""
+        leader = list(range(len(tasks)))
+
+        def find(at: int) -> int:
+            while leader[at] != at:
+                leader[at] = leader[leader[at]]
+                at = leader[at]
+            return at
+
+        first_user: dict[Node, int] = {}
+        for at, task in enumerate(tasks):
+            stack = task.roots()
+            while stack:
+                node = stack.pop()
+                if node in first_user:
+                    leader[find(first_user[node])] = find(at)
+                elif node.size > 1 and is_inline(node) and node not in self._finished:
+                    first_user[node] = at
+                    stack += [arg for arg, index, stored in operands(node) if index is None and not stored]
+        groups = defaultdict(list)
+        for at, task in enumerate(tasks):
+            groups[find(at)].append(task)
+        return list(groups.values())
+
+    def _is_loaded(self, node: Node) -> bool:
         """Whether a loop takes an array from memory. A costly one that was computed before is kept for it."""
-        if node not in self.in_memory and node in self._computed_in and node.op not in _CHEAP:
+        if (
+            node in self._computed_in
+            and node not in self.in_memory
+            and (node.op not in _CHEAP or self._chain[node] > _LONGEST_REPEATED_CHAIN)
+        ):
             self.in_memory[node] = None
             self._computed_in[node].tasks.append(Task("store", node, node))
-            finished.add(node)
-        return node in finished or not is_inline(node)
+            self._finished.add(node)
+        return node in self._finished or not is_inline(node)
 
-    def _add_loop(self, loop: Loop, finished: set[Node]) -> None:
+    def _add_loop(self, loop: Loop) -> None:
         self.steps.append(loop)
         if loop.size <= 1:
             return
         seen: set[Node] = set()
         reads: dict[tuple[Node, object], tuple[Node, Index]] = {}
-        roots = [task.source for task in loop.tasks]
-        roots += [
-            task.index for task in loop.tasks if isinstance(task.index, Node) and not task.index.is_data
-        ]
+        roots = [root for task in loop.tasks for root in task.roots()]
         stack = [(root, False) for root in reversed(roots)]
         while stack:
             node, visited = stack.pop()
@@ -214,7 +290,7 @@ class Schedule:
                 loop.scalars.append(node)
             elif node.is_data:
                 loop.columns.append(node)
-            elif self._is_loaded(node, finished):
+            elif self._is_loaded(node):
                 reads[node, None] = (node, None)
             else:
                 stack.append((node, True))

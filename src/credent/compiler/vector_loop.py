@@ -27,12 +27,12 @@ class VectorLoop(Body):
     """`is_main` says whether the loop takes enough of the program's time to be worth unrolling."""
 
     def __init__(
-        self, loop: Loop, memory: Memory, width: int, scalar: Callable[[Node], Lanes], is_main: bool
+        self, loop: Loop, memory: Memory, width: int, scalars: dict[Node, Lanes], is_main: bool
     ) -> None:
         self.loop, self.memory, self.width = loop, memory, width
         self.function = memory.function
         self.inline_functions = loop.size >= _SHORTEST_HOT_LOOP
-        self._scalars = {node: scalar(node) for node in loop.scalars}
+        self._scalars = scalars
         accesses = buffers_read(loop) + [
             (task.target, task.index) for task in loop.tasks if task.kind != "sum"
         ]
@@ -268,7 +268,8 @@ class VectorLoop(Body):
                 self._add_to(pointer, part)
             return
         if isinstance(task.index, Node) and is_random(task.index):
-            positions = safe_positions(values[task.index], self._sizes[task.target])[1].scalars()
+            in_range, at = safe_positions(values[task.index], self._sizes[task.target])
+            positions, value = at.scalars(), in_range.select(value, 0.0)
         else:
             positions = self._positions_of(task.index)
         for at, lane in zip(positions, value.scalars(), strict=True):

@@ -7,10 +7,11 @@ import numpy as np
 from credent.graph.clock import data_work
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import PRIMITIVES, Node, ancestors, data
-from credent.graph.structural import expand, sum_to
+from credent.graph.structural import expand, scatter, scatter_parts, sum_to, total
 
 _BRANCHES = frozenset(["where", "maximum", "minimum", "max"])
 _KEEPS_ZEROS = frozenset(["add", "subtract", "negative", "where", "maximum", "minimum"])
+_ONLY_MOVES = frozenset(["take", "scatter", "reshape", "expand", "sum", "max", "cumsum"])
 
 
 def _leaves_some_out(node: Node) -> bool:
@@ -25,12 +26,27 @@ def _leaves_some_out(node: Node) -> bool:
 
 
 def _may_turn_zero_to_nan(node: Node, position: int) -> bool:
-    if node.op not in ELEMENTWISE or node.op in _KEEPS_ZEROS:
+    if node.op in _KEEPS_ZEROS or node.op in _ONLY_MOVES:
         return False
-    if node.op == "multiply" and (other := node.args[1 - position]).is_data:
+    if node.op in ("multiply", "matmul") and (other := node.args[1 - position]).is_data:
         with data_work:
             return not np.isfinite(other.value).all()
     return True
+
+
+def _zero_where_unused(node: Node, cotangent: Node, part: Node) -> Node:
+    """A primitive that mixes its elements counts as unused only if all of its result is."""
+    is_used = cotangent if node.op in ELEMENTWISE else total(abs(cotangent))
+    return np.where(is_used, part, 0.0)
+
+
+def _added(parts: list[Node]) -> Node:
+    """Scatters share one array, or picking n elements one at a time would cost n arrays of zeros."""
+    scatters = [part for part in parts if part.op == "scatter"]
+    if len(scatters) > 1:
+        merged = scatter([pair for part in scatters for pair in scatter_parts(part)], scatters[0].shape)
+        parts = [merged, *(part for part in parts if part.op != "scatter")]
+    return sum(parts[1:], parts[0])
 
 
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -43,21 +59,22 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     for node in order:
         if node.kind == "float" and any(arg in active for arg in node.args):
             active.add(node)
-    cotangents = {output: expand(data(1.0), output.shape)}
+    cotangents = {output: [expand(data(1.0), output.shape)]}
     # Nodes whose cotangent may hold zeros that mean "unused", which must stay zero.
     partly_unused: set[Node] = set()
     for node in reversed(order):
         if node not in cotangents or node not in active:
             continue
-        cotangent = cotangents.pop(node)
+        cotangent = _added(cotangents.pop(node))
         for position, arg in enumerate(node.args):
             part = PRIMITIVES[node.op].pullback(node, cotangent, position) if arg in active else None
             if part is None:
                 continue
             if node in partly_unused and _may_turn_zero_to_nan(node, position):
-                part = np.where(cotangent == 0.0, 0.0, part)
+                part = _zero_where_unused(node, cotangent, part)
             if arg.args and (node in partly_unused or _leaves_some_out(node)):
                 partly_unused.add(arg)
-            part = sum_to(part, arg.shape)
-            cotangents[arg] = cotangents[arg] + part if arg in cotangents else part
-    return [cotangents.get(node, expand(data(0.0), node.shape)) for node in inputs]
+            cotangents.setdefault(arg, []).append(sum_to(part, arg.shape))
+    return [
+        _added(cotangents[node]) if node in cotangents else expand(data(0.0), node.shape) for node in inputs
+    ]

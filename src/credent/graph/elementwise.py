@@ -41,11 +41,14 @@ def apply(op: str, *operands: Any) -> Node:
             f"{f'{names[0]!r}' if names else 'A value'} holds labels, not numbers, so it cannot be used in "
             "arithmetic. Use it to index a variable declared with over=, or compare it: (column == 'label')."
         )
-    kind = ELEMENTWISE[op].kind
-    if kind == "same":
-        carried = set(kinds[1:] if op == "where" else kinds)
-        kind = "float" if "float" in carried else "bool" if op == "where" and carried == {"bool"} else "int"
-    return make(op, args, shape, axes, kind)
+    return make(op, args, shape, axes, result_kind(op, kinds))
+
+
+def result_kind(op: str, kinds: list[str]) -> str:
+    if ELEMENTWISE[op].kind != "same":
+        return ELEMENTWISE[op].kind
+    carried = set(kinds[1:] if op == "where" else kinds)
+    return "float" if "float" in carried else "bool" if op == "where" and carried == {"bool"} else "int"
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -129,7 +132,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "power": Elementwise(
         np.power,
         (
-            lambda g, y, a, b: g * b * a ** (b - 1.0),
+            lambda g, y, a, b: g * b * a ** np.where(b == 0.0, 0.0, b - 1.0),
             lambda g, y, a, b: g * y * np.log(np.where(a == 0.0, 1.0, a)),
         ),
     ),

@@ -20,8 +20,9 @@ from credent.compiler.gpu.device import DeviceLoop, require_gpu
 from credent.compiler.gpu.kernel import WARP, LoopKernel, operands_of
 from credent.compiler.ir import Cell, Function, Lanes, Module
 from credent.compiler.packing import PackedLoop
-from credent.compiler.program import Program, Writer
+from credent.compiler.program import Program
 from credent.compiler.schedule import Loop
+from credent.compiler.writer import Writer
 from credent.errors import FitError
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import variable
