@@ -103,8 +103,8 @@ class MultivariateNormal(Distribution):
             return self.chol
         return cholesky(self.cov if "cov" in self.parameters else self.precision)
 
-    def _root(self) -> Node:
-        """A matrix R with R @ R.T equal to the covariance."""
+    def root(self) -> Node:
+        """A triangular matrix R with R @ R.T equal to the covariance."""
         if "precision" not in self.parameters:
             return self._factor()
         return solve_lower(self._factor(), data(np.eye(self.loc.shape[-1])), transposed=True)
@@ -122,6 +122,9 @@ class MultivariateNormal(Distribution):
         whitened = matmul(rows, factor) if is_precision else solve_lower(factor, rows.T).T
         return reshape(whitened, residual.shape, residual.axes)
 
+    def whitened(self, residual: Node) -> Node:
+        return self._whitened(self._factor(), residual)
+
     def _log_density(self, x: Node) -> Node:
         factor = self._factor()
         z = self._whitened(factor, x - self.loc)
@@ -129,11 +132,11 @@ class MultivariateNormal(Distribution):
         return -0.5 * sum_last(z * z) - log_volume - z.shape[-1] * LOG_ROOT_TWO_PI
 
     def _moments(self) -> Moments:
-        root = self._root()
+        root = self.root()
         return self.loc, sum_last(root * root)
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> np.ndarray:
-        root, noise = self._root().value, rng.standard_normal(size + self.event()[0])
+        root, noise = self.root().value, rng.standard_normal(size + self.event()[0])
         if root.size == root.shape[-1] ** 2:
             return self.loc.value + noise @ root.reshape(root.shape[-2:]).T
         return self.loc.value + np.einsum("...ij,...j->...i", root, noise)

@@ -129,6 +129,13 @@ class Finite(Tabulated):
         self.values = values.astype(np.int64) if is_whole else values
         super().__init__({"p": _stack_broadcast([as_node(table[value]) for value in ascending])}, placement)
 
+    @classmethod
+    def over(cls, values: np.ndarray, p: Any) -> "Finite":
+        """From values in ascending order, with their probabilities along the last axis of `p`."""
+        law = cls({0: 1.0})
+        law.values, law.parameters = values, {"p": as_node(p)}
+        return law
+
     def __repr__(self) -> str:
         entries = ", ".join(f"{value:g}: {show(self.p[..., at])}" for at, value in enumerate(self.values))
         return f"Finite({{{entries}}}{', ' * bool(self.placement)}{show_keywords(dict(self.placement))})"

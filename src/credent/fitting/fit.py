@@ -1,159 +1,92 @@
 """The way a model travels: graph, plan, machine code, engine, posterior."""
 
 import math
-import os
 import warnings
-from contextlib import nullcontext
-
-import numpy as np
+from dataclasses import replace
 
 # NumPy would import these at first use, in the middle of a timed run.
-import numpy.ma  # noqa: F401
-import numpy.random
+import numpy.ma
+import numpy.random  # noqa: F401
 
-from credent.compiler.program import Program, value_and_gradient
-from credent.engines.chains import Chains, Run
-from credent.engines.runtime import Workers, available_cores, single_threaded_blas
-from credent.errors import FitError
+from credent.engines.runtime import single_threaded_blas
+from credent.fitting import by_grid, by_nuts
 from credent.fitting.completion import Completion
+from credent.fitting.job import Job, Sampled
 from credent.fitting.options import Options
-from credent.fitting.repair import sample_and_repair
+from credent.fitting.strategy import Strategy, strategy_for
 from credent.graph.clock import Stopwatch
-from credent.language.simulate import Values
 from credent.language.statement import Statement
-from credent.planning.sites import Sites, sites_of
-from credent.planning.start import starting_points
-from credent.planning.target import target_of
-from credent.results.diagnostics import ConvergenceWarning, Diagnostics, diagnose
-from credent.results.draws import Variable, variables_of
+from credent.planning.closed_forms import ClosedForms
+from credent.planning.explanation import eliminations
+from credent.results.diagnostics import ConvergenceWarning
+from credent.results.draws import variables_of
 from credent.results.posterior import Posterior
-from credent.seeds import seed_sequence
 
-# Draws exist in up to this many copies at once: free, constrained, and while they are checked.
-_COPIES_OF_THE_DRAWS = 3
-
-
-def _require_memory(size: int, options: Options) -> None:
-    needed = 8 * _COPIES_OF_THE_DRAWS * size * options.draws * options.chains
-    available = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-    )
-    if needed > available:
-        raise FitError(
-            f"{options.chains} chains of {options.draws:,} draws of {size:,} numbers need about {needed / 1e9:,.0f} GB, "
-            f"and this machine has {available / 1e9:,.0f} GB. Ask for fewer draws or chains."
-        )
+_ENGINES = {"nuts": by_nuts.sample}
 
 
 def _notes_on_observations(statement: Statement) -> list[str]:
     notes = []
     for name, seen in statement.observations.items():
         if seen.repeats:
+            count = math.prod(seen.repeats)
             notes.append(
-                f"'{name}' is repeated {math.prod(seen.repeats):,} times to match its observations, with its parents shared."
+                f"'{name}' is repeated {count:,} times to match its observations, with its parents shared."
             )
         if seen.missing is not None:
-            notes.append(
-                f"{seen.missing.sum():,} of the {seen.missing.size:,} values of '{name}' are missing, and were imputed."
-            )
+            share = f"{seen.missing.sum():,} of the {seen.missing.size:,}"
+            notes.append(f"{share} values of '{name}' are missing, and were imputed.")
     return notes
 
 
-class _Fit:
-    def __init__(self, statement: Statement, options: Options, stopwatch: Stopwatch) -> None:
-        self.statement, self.options = statement, options
-        self.stopwatch = stopwatch
-        self.notes = _notes_on_observations(statement)
-        self.variables: dict[str, Variable] = {}
-        self.statistics: dict[str, np.ndarray] = {}
-        self.diagnostics = Diagnostics()
-        self.length = options.draws
-
-    def keep(self, values: Values) -> None:
-        completion = Completion(self.statement, values, self.options.chains * self.length, self.options.seed)
-        self.variables = variables_of(self.statement, completion, is_posterior=True)
-
-    def sample(self, sites: Sites) -> None:
-        options = self.options
-        # Chains on the GPU spend their time waiting for it, and must all be there to share a pass.
-        threads = (
-            options.chains
-            if options.device == "gpu"
-            else min(options.chains, options.threads or available_cores())
-        )
-        workers, exchange = Workers(threads, options.progress), None
-        if options.device == "gpu":
-            from credent.compiler.gpu.exchange import Exchange
-
-            exchange = Exchange(options.chains, workers.halt)
-        with self.stopwatch.running("sample"), single_threaded_blas:
-            with self.stopwatch.running("compile"):
-                target = target_of(sites, recentre=options.rewrite)
-                _require_memory(target.size, options)
-                inputs = list(target.columns)
-                outputs = value_and_gradient([term for _, term in target.terms], inputs)
-                program = Program(inputs, outputs, list(target.centring.settings), offload=exchange)
-            improper = {site.name for site in sites.latents if not site.distribution.is_proper}
-
-            def check(run: Run) -> Diagnostics:
-                self.length, self.statistics = run.draws.shape[1], run.sample_stats()
-                self.keep(target.values(run.draws.reshape(-1, target.size)))
-                sampled = [self.variables[site.name] for site in sites.latents]
-                with self.stopwatch.running("diagnose"):
-                    self.diagnostics = diagnose(
-                        sampled, options.chains, self.statistics, options.max_depth, improper, run.interrupted
-                    )
-                return self.diagnostics
-
-            with exchange or nullcontext(), workers:
-                seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
-                chains = Chains(program, seeds, workers, options.max_depth)
-                chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))
-                self.notes += sample_and_repair(
-                    chains, target.centring if target.centring.variables else None, options, check
-                )
-
-    def posterior(self, method: str) -> Posterior:
-        return Posterior(
-            self.variables,
-            self.options.chains,
-            self.length,
-            method=method,
-            diagnostics=self.diagnostics,
-            timings=self.stopwatch.seconds,
-            sample_stats=self.statistics,
-            notes=self.notes,
-            seed=self.options.seed,
-            origin=self.statement,
-        )
+def _sample(job: Job, strategy: Strategy) -> tuple[Sampled, Strategy]:
+    if strategy.method == "exact":
+        return Sampled({}, job.options.draws), strategy
+    job.require_memory()
+    if strategy.method == "metropolis":
+        if (sampled := by_grid.sample(job)) is not None:
+            return sampled, strategy
+        strategy = replace(strategy, method="nuts")
+    return _ENGINES[strategy.method](job), strategy
 
 
-def _require_possible(statement: Statement, sites: Sites) -> None:
-    for item, term in [
-        *sites.factors,
-        *((s.item, s.weighted(s.distribution.log_kernel(s.value))) for s in sites.likelihoods),
-    ]:
-        if not np.isfinite(term.value).all():
-            raise FitError(
-                f"The observations are impossible: {item} has probability zero. Check them against the model."
-            )
+def _closed_forms(statement: Statement, strategy: Strategy) -> ClosedForms:
+    priors = ((site.item, site.distribution) for site in strategy.original.latents)
+    unnormalised = next(
+        (str(item) for item, law in priors if not (law.is_proper and law.is_normalised)), None
+    )
+    return ClosedForms(strategy.sites, lambda: statement, unnormalised)
 
 
 def fit(statement: Statement, options: Options, stopwatch: Stopwatch) -> Posterior:
-    run = _Fit(statement, options, stopwatch)
-    with run.stopwatch.running("compile"):
-        sites = sites_of(statement)
-    for site in sites.latents:
-        if site.distribution.support.discrete:
-            raise FitError(
-                f"{site.item} is discrete and not observed, and NUTS needs continuous variables. Observe it, or sum it out with cr.Factor."
-            )
-    if sum(site.value.size for site in sites.latents):
-        run.sample(sites)
-    else:
-        _require_possible(statement, sites)
-        run.keep({})
-    post = run.posterior("nuts" if sites.latents else "exact")
-    if not post.diagnostics.ok:
-        warnings.warn(str(post.diagnostics), ConvergenceWarning, stacklevel=3)
-    return post
+    with stopwatch.running("sample"), single_threaded_blas:
+        with stopwatch.running("compile"):
+            strategy = strategy_for(statement, options.method, options.rewrite, options.device)
+        closed_forms = _closed_forms(statement, strategy) if strategy.method == "exact" else None
+        sampled, strategy = _sample(Job(statement, strategy.sites, options, stopwatch), strategy)
+        eliminated = strategy.sites.eliminated
+        completion = Completion(
+            statement, sampled.values, eliminated, options.chains * sampled.length, options.seed
+        )
+        deferred = {node for record in eliminated if completion.is_large(record) for node in record.variables}
+        completion.draw_back(
+            {node for record in eliminated for node in record.variables} - deferred, stopwatch
+        )
+    variables = variables_of(statement, completion, is_posterior=True)
+    variables |= {node.attr: replace(variables[node.attr], is_summarised=False) for node in deferred}
+    if not sampled.diagnostics.ok:
+        warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3)
+    return Posterior(
+        variables,
+        options.chains,
+        sampled.length,
+        method=strategy.method,
+        diagnostics=sampled.diagnostics,
+        timings=stopwatch.seconds,
+        sample_stats=sampled.statistics,
+        notes=[*eliminations(strategy.sites), *_notes_on_observations(statement), *sampled.notes],
+        seed=options.seed,
+        origin=statement,
+        closed_forms=closed_forms,
+        explanation=lambda: strategy.explain(statement),
+    )

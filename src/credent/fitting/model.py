@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from credent.errors import ModelError, UnknownNameError
-from credent.fitting.options import Options, require_count
+from credent.fitting.options import METHODS, Options, require_choice, require_count
 from credent.graph.clock import Stopwatch
 from credent.language.density import log_density
 from credent.language.simulate import simulate
@@ -51,6 +51,13 @@ class Problem:
     def log_density(self, /, **values: Any) -> float:
         """The normalised log joint density at these values and the observations, on the variables' own scales."""
         return log_density(self._statement, values)
+
+    def explain(self, method: str = "auto", rewrite: bool = True) -> str:
+        """What `fit` would solve exactly, integrate out and sample, and why."""
+        from credent.fitting.strategy import strategy_for
+
+        require_choice("method", method, METHODS)
+        return strategy_for(self._statement, method, rewrite).explain(self._statement)
 
     def fit(
         self,

@@ -1,11 +1,13 @@
 """The options of `fit`, checked."""
 
+import math
 import numbers
+import os
 from dataclasses import dataclass
 
 from credent.errors import FitError
 
-METHODS = ("auto", "nuts")
+METHODS = ("auto", "exact", "nuts", "gibbs")
 DEVICES = ("cpu", "gpu")
 _DEEPEST_TREE = 15
 
@@ -19,6 +21,22 @@ def require_count(name: str, value: object, most: int | None = None) -> None:
     ):
         raise FitError(
             f"{name} must be a whole number from 1 {f'to {most}' if most else 'up'}, but it is {value!r}."
+        )
+
+
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise FitError(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
+
+
+def require_memory(subject: str, needed: float) -> None:
+    available = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    )
+    if needed > available:
+        raise FitError(
+            f"{subject} need about {needed / 1e9:,.0f} GB, and this machine has {available / 1e9:,.0f} GB. "
+            "Ask for fewer draws or chains."
         )
 
 
@@ -37,9 +55,8 @@ class Options:
     device: str
 
     def __post_init__(self) -> None:
-        for name, value, choices in (("method", self.method, METHODS), ("device", self.device, DEVICES)):
-            if value not in choices:
-                raise FitError(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
+        require_choice("method", self.method, METHODS)
+        require_choice("device", self.device, DEVICES)
         require_count("draws", self.draws)
         require_count("chains", self.chains)
         require_count("max_depth", self.max_depth, _DEEPEST_TREE)

@@ -1,17 +1,22 @@
 """A posterior as the planner sees it: latent variables, likelihoods and factors, with the data put in."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from credent.distributions.base import Distribution
-from credent.distributions.support import REAL, Interval, Requirement, Support
+from credent.distributions.support import Support
 from credent.errors import FitError, ModelError
-from credent.graph.clock import data_work
-from credent.graph.node import Node, data
-from credent.language.observations import Observation
+from credent.graph.evaluate import evaluate_once
+from credent.graph.node import Node, Substitution, data, variables_in
+from credent.language.observations import Observation, is_partly_missing
 from credent.language.statement import Statement, substituted
 from credent.language.trace import Declaration
+from credent.planning.elimination import Elimination
+from credent.planning.pseudo_distributions import Absorbed
+from credent.planning.ranges import always_holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +32,16 @@ class Site:
     value: Node
     weight: Node | None = None
     known: np.ndarray | None = None
+    # The support of every latent variable in the model.
+    supports: Mapping[Node, Support] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.item.name
+
+    @cached_property
+    def parents(self) -> frozenset[Node]:
+        return frozenset(variables_in(self.distribution.nodes()))
 
     def weighted(self, term: Node) -> Node:
         if self.weight is None:
@@ -39,54 +50,98 @@ class Site:
         return counted if self.weight.value.all() else np.where(self.weight > 0, counted, 0.0)
 
     def penalty(self) -> list[Node]:
-        """Terms that are -inf where a parameter is not valid or an observation is outside its support.
+        """Terms that are -inf where a parameter is not valid or a value is outside its support.
 
         They are added to the density, not selected against it, so that they cost its gradient nothing.
         """
-        conditions = [r.holds for r in self.distribution.requirements() if not _always_holds(r)]
-        if self.value.is_data:
-            conditions += _unsettled(self.distribution.support.contains(self.value))
-        return [self.weighted(np.where(holds, 0.0, -np.inf)) for holds in conditions if not holds.is_data]
+        distribution = self.distribution
+        conditions = [r.holds for r in distribution.requirements() if not always_holds(r, self.supports)]
+        if self.value.is_data or distribution.support.discrete:
+            conditions += _conjuncts(distribution.support.contains(self.value))
+        failing = [
+            holds
+            for holds in conditions
+            if not (holds.is_data and (self.weight is not None or holds.value.all()))
+        ]
+        return [self.weighted(np.where(holds, 0.0, -np.inf)) for holds in failing]
+
+    def terms(self) -> list[Node]:
+        """Arrays whose elements add up to this site's part of the log density."""
+        return [self.weighted(self.distribution.log_kernel(self.value)), *self.penalty()]
+
+    def with_values(self, substitute: Substitution) -> "Site":
+        return replace(self, distribution=substituted(self.distribution, substitute))
 
 
-def _unsettled(condition: Node) -> list[Node]:
-    if condition.op == "logical_and":
-        return [part for arg in condition.args for part in _unsettled(arg)]
-    return [] if condition.is_data else [condition]
-
-
-def is_positive(node: Node) -> bool:
-    """Whether the form of an expression shows that it cannot be negative."""
-    if node.is_data:
-        with data_work:
-            return bool((node.value >= 0).all())
-    if node.op in ("take", "reshape", "expand"):
-        return is_positive(node.args[0])
-    if node.op in ("add", "multiply", "divide"):
-        return node.args[0] is node.args[1] and node.op == "multiply" or all(map(is_positive, node.args))
-    return node.op in ("exp", "expit", "softplus", "sqrt", "absolute")
-
-
-def _always_holds(requirement: Requirement) -> bool:
-    """A parameter that is NaN, or at the very edge of its range, spoils the density without any check."""
-    domain: Support | None = requirement.support
-    if domain is REAL:
-        return True
-    if type(domain) is not Interval or domain.lower is None or not domain.lower.equals(0):
-        return False
-    if domain.upper is None:
-        return is_positive(requirement.value)
-    return domain.upper.equals(1) and requirement.value.op == "expit"
+def _conjuncts(condition: Node) -> list[Node]:
+    return (
+        [part for arg in condition.args for part in _conjuncts(arg)]
+        if condition.op == "logical_and"
+        else [condition]
+    )
 
 
 @dataclass
 class Sites:
+    """The joint density of the latent variables that are left, and how to get the others back."""
+
     # Parents come before children.
     latents: list[Site] = field(default_factory=list)
     likelihoods: list[Site] = field(default_factory=list)
     factors: list[tuple[Declaration, Node]] = field(default_factory=list)
-    # Variables on which no observation depends. They are drawn after the fit.
-    forward: list[Declaration] = field(default_factory=list)
+    eliminated: list[Elimination] = field(default_factory=list)
+    # What was done to the likelihoods, in words.
+    notes: list[str] = field(default_factory=list)
+    _factor_parents: dict[Node, frozenset[Node]] = field(default_factory=dict)
+
+    def copy(self) -> "Sites":
+        lists = (self.latents, self.likelihoods, self.factors, self.eliminated, self.notes)
+        return Sites(*(part.copy() for part in lists), self._factor_parents)  # type: ignore[call-arg]
+
+    def parents_of(self, factor: Node) -> frozenset[Node]:
+        if factor not in self._factor_parents:
+            self._factor_parents[factor] = frozenset(variables_in([factor]))
+        return self._factor_parents[factor]
+
+    def users(self, variables: Collection[Node]) -> list[Site]:
+        """The sites whose distributions depend on any of these variables."""
+        return [site for site in self.latents + self.likelihoods if not site.parents.isdisjoint(variables)]
+
+    def factors_of(self, variables: Collection[Node]) -> list[tuple[Declaration, Node]]:
+        return [factor for factor in self.factors if not self.parents_of(factor[1]).isdisjoint(variables)]
+
+    def remove(self, sites: Iterable[Site], factors: Iterable[tuple[Declaration, Node]] = ()) -> None:
+        """Take terms out of the density. The caller accounts for them."""
+        gone, gone_factors = set(sites), {id(factor) for factor in factors}
+        self.latents = [site for site in self.latents if site not in gone]
+        self.likelihoods = [site for site in self.likelihoods if site not in gone]
+        self.factors = [factor for factor in self.factors if id(factor) not in gone_factors]
+
+    def absorb(self, users: Iterable[Site], stand_in: Substitution) -> None:
+        """As `remove`, but a latent variable stays, with no density of its own.
+
+        `stand_in` puts rough values for its parents that are going, from which it gets a starting point.
+        """
+        gone = set(users)
+        self.likelihoods = [site for site in self.likelihoods if site not in gone]
+        self.latents = [
+            replace(site, distribution=Absorbed(site.with_values(stand_in).distribution))
+            if site in gone
+            else site
+            for site in self.latents
+        ]
+
+    def log_constant(self) -> float:
+        """With no latent variable left, the log evidence. Impossible observations are an error."""
+        terms = [*self.factors, *((site.item, term) for site in self.likelihoods for term in site.terms())]
+        sums = [float(evaluate_once(term, {}).sum()) for _, term in terms]
+        for (item, _), value in zip(terms, sums, strict=True):
+            if not value > -np.inf:
+                raise FitError(
+                    f"The observations are impossible: with them, {item} has probability zero. Check them against "
+                    "the model, or give what they rule out some probability."
+                )
+        return sum(sums)
 
 
 def _likelihood(item: Declaration, distribution: Distribution, observation: Observation) -> Site:
@@ -100,15 +155,8 @@ def _likelihood(item: Declaration, distribution: Distribution, observation: Obse
     )
 
 
-def _is_partly_missing_vector(item: Declaration, observation: Observation) -> bool:
-    assert item.distribution is not None
-    if observation.missing is None:
-        return False
-    event = tuple(range(-len(item.distribution.event()[0]), 0))
-    return bool((observation.missing.any(axis=event) != observation.missing.all(axis=event)).any())
-
-
-def sites_of(statement: Statement) -> Sites:
+def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
+    """Variables on which no observation depends are left out, to be drawn afterwards, unless `wanted`."""
     joint, observations = statement.joint, statement.observations
     informative = {
         name for name, seen in observations.items() if seen.missing is None or not seen.missing.all()
@@ -119,7 +167,7 @@ def sites_of(statement: Statement) -> Sites:
             "Nothing is observed, so there is no posterior to fit. Pass observations with .given(name=values), "
             "or call .simulate() for draws from the prior."
         )
-    relevant = joint.ancestors_of(informative)
+    relevant = joint.ancestors_of(informative | set(wanted))
     has_children = {parent for name in relevant for parent in joint[name].parents}
     substitute, sites = statement.known_values(), Sites()
     for name, item in joint.declarations.items():
@@ -140,14 +188,15 @@ def sites_of(statement: Statement) -> Sites:
                     f"{item} has an improper prior and no observation depends on it, so its posterior is improper. "
                     "Use it in the likelihood, give it a proper prior, or remove it."
                 )
-            sites.forward.append(item)
         elif observation is None:
             sites.latents.append(Site(item, distribution, item.node))
         elif observation.missing is not None and (
-            name in has_children or _is_partly_missing_vector(item, observation)
+            name in has_children or is_partly_missing(distribution, observation.missing)
         ):
             sites.latents.append(Site(item, distribution, statement.variable(name), known=observation.values))
         else:
             sites.likelihoods.append(_likelihood(item, distribution, observation))
-            sites.forward += [] if observation.missing is None else [item]
+    supports = {site.value: site.distribution.support for site in sites.latents}
+    sites.latents = [replace(site, supports=supports) for site in sites.latents]
+    sites.likelihoods = [replace(site, supports=supports) for site in sites.likelihoods]
     return sites

@@ -1,23 +1,39 @@
 """The result of a fit."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent.distributions import Beta, Dirichlet
+from credent.distributions.base import Distribution
 from credent.errors import ModelError
 from credent.language.statement import Statement
 from credent.results import predict, summary
 from credent.results.diagnostics import Diagnostics
-from credent.results.draws import Draws, Variable
+from credent.results.draws import Draws, Variable, tails_of
+from credent.results.empirical import from_draws
 from credent.seeds import seed_sequence
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from credent.planning.closed_forms import ClosedForms
     from credent.results.storage import Origin
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A number and its standard error, which is 0 if it is exact."""
+
+    value: float
+    error: float
+
+    def __float__(self) -> float:
+        return self.value
 
 
 class Posterior(Draws):
@@ -36,6 +52,8 @@ class Posterior(Draws):
         notes: Sequence[str],
         seed: int,
         origin: "Statement | Origin",
+        explanation: Callable[[], str],
+        closed_forms: "ClosedForms | None" = None,
     ) -> None:
         super().__init__(variables, (chains, draws))
         self.chains, self.draws = chains, draws
@@ -45,6 +63,8 @@ class Posterior(Draws):
         # Passing this to fit() repeats the run, also when no seed was given.
         self.seed = seed
         self.origin = origin
+        self.closed_forms = closed_forms
+        self._explanation = explanation
         self._prediction_seeds = seed_sequence(seed, "later predictions")
 
     def __str__(self) -> str:
@@ -54,6 +74,51 @@ class Posterior(Draws):
         return "\n".join([str(self.diagnostics), heading, *self.notes, "", *summary.table_text(self)])
 
     __repr__ = __str__
+
+    def explain(self) -> str:
+        """What this fit solved exactly, integrated out and sampled, and why."""
+        return self._explanation()
+
+    def closed_form(self, name: str) -> Any:
+        """A variable's exact marginal distribution, or None."""
+        is_unknown = self._variable(name).role in ("random", "derived")
+        return self.closed_forms.marginal(name) if self.closed_forms and is_unknown else None
+
+    def marginal(self, name: str) -> Any:
+        """The distribution of each element: in closed form where the fit has one, else from the draws."""
+        law = self.closed_form(name)
+        if isinstance(law, Distribution):
+            return law
+        draws = self._variable(name).flat
+        item = self.origin.joint[name] if isinstance(self.origin, Statement) else None
+        is_discrete = bool(item and item.distribution and item.distribution.support.discrete)
+        return from_draws(draws, is_discrete or draws.dtype.kind != "f")
+
+    def mean(self, name: str) -> Any:
+        law = self.closed_form(name)
+        return super().mean(name) if law is None else law.mean()
+
+    def sd(self, name: str) -> Any:
+        law = self.closed_form(name)
+        return super().sd(name) if law is None else np.sqrt(law.var())
+
+    def interval(self, name: str, prob: float = 0.95) -> tuple[Any, Any]:
+        law = self.closed_form(name)
+        if isinstance(law, Dirichlet):
+            law = Beta(law.alpha, law.alpha.sum(-1, keepdims=True) - law.alpha)
+        if not isinstance(law, Distribution) or law.event()[0]:
+            return super().interval(name, prob)
+        lower, upper = map(law.quantile, tails_of(prob))
+        return lower, upper
+
+    def log_evidence(self) -> Estimate:
+        """The log probability of the observations under the model."""
+        if self.closed_forms is None:
+            raise ModelError(
+                f"The evidence is known only for an exact posterior, and this one was fitted by {self.method}. "
+                "explain() says which variables have no closed form."
+            )
+        return Estimate(self.closed_forms.log_evidence(), 0.0)
 
     def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
         """A table with a row for each element of these variables, or by default of all but the observed."""

@@ -141,6 +141,7 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
         "draws": post.draws,
         "seed": post.seed,
         "notes": post.notes,
+        "explanation": str(post.explain()),
         "timings": post.timings,
         "diagnostics": dataclasses.asdict(post.diagnostics),
         "variables": [
@@ -241,6 +242,7 @@ def _read(path: Path) -> Posterior:
             notes=record["notes"],
             seed=record["seed"],
             origin=origin,
+            explanation=lambda: record.get("explanation", "The file does not record the plan."),
         )
 
 

@@ -45,6 +45,10 @@ def columns_of(
         lower, upper = np.quantile(pooled, (low, high), axis=0)
         columns = {"mean": pooled.mean(axis=0), "sd": pooled.std(axis=0, ddof=min(1, len(pooled) - 1))}
     columns |= {f"{100 * low:g}%": lower, f"{100 * high:g}%": upper, "mcse": monte_carlo_errors(draws)[0]}
+    if post.closed_form(variable.name) is not None:
+        exact = (post.mean(variable.name), post.sd(variable.name), *post.interval(variable.name, prob))
+        columns |= {key: np.ravel(values)[places] * 1.0 for key, values in zip(columns, exact, strict=False)}
+        columns["mcse"] = np.zeros(len(places))
     names = variable.element_names()
     return [names[place] for place in places], columns | {"ess_bulk": bulk, "ess_tail": tail, "r_hat": r_hat}
 

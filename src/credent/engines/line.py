@@ -1,0 +1,98 @@
+"""A sampler for one number: independence Metropolis, with a fine histogram of the density as the proposal.
+
+Nearly every proposal is accepted, so the draws are nearly independent and each costs one evaluation.
+The Metropolis step corrects whatever the histogram gets wrong.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from credent.compiler.native import exact_kernel
+
+_FIRST_GRID = np.sinh(np.linspace(-5.3, 5.3, 161))
+_CELLS = 300
+_MOST_REFINEMENTS = 12
+# In log density, below the highest: where mass stops counting, and where the search outwards stops.
+_NEGLIGIBLE, _VALLEY = 22.0, 60.0
+_LEAST_ACCEPTANCE = 0.9
+
+Density = Callable[[np.ndarray], np.ndarray]
+
+
+def _reach(values: np.ndarray) -> int:
+    """How many points to keep, going outwards: up to the first that is far below the best before it."""
+    fallen = np.flatnonzero(values < np.maximum.accumulate(values) - _VALLEY)
+    return fallen[0] + 1 if fallen.size else len(values)
+
+
+def _grid(density: Density, start: float) -> tuple[np.ndarray, np.ndarray] | None:
+    """Points that resolve the density and its log there, or None if it does not die away within reach."""
+    points, middle = start + _FIRST_GRID, len(_FIRST_GRID) // 2
+    values = density(points)
+    kept = slice(middle + 1 - _reach(values[middle::-1]), middle + _reach(values[middle:]))
+    points, values = points[kept], values[kept]
+    for _ in range(_MOST_REFINEMENTS):
+        best = values.max()
+        if not np.isfinite(best) or max(values[0], values[-1]) > best - _NEGLIGIBLE:
+            return None
+        heights, widths = np.exp(values - best), np.diff(points)
+        upper = np.maximum(heights[1:], heights[:-1])
+        # The mass that a cell's histogram could misplace. Cutting in proportion to its root is best.
+        doubt = widths * np.abs(np.diff(heights)) + 1e-3 * widths * upper
+        if doubt.sum() < 0.04 * (widths @ upper):
+            return points, values
+        cuts = np.maximum(np.rint(_CELLS * np.sqrt(doubt) / np.sqrt(doubt).sum()).astype(int), 1)
+        cell = np.repeat(np.arange(len(cuts)), cuts)
+        steps = np.arange(len(cell)) - (np.cumsum(cuts) - cuts)[cell]
+        points = np.append(points[cell] + steps * (widths / cuts)[cell], points[-1])
+        values = density(points)
+    return None
+
+
+@exact_kernel
+def _walk(log_ratios: np.ndarray, log_levels: np.ndarray, held: np.ndarray) -> None:
+    """For each step of each chain, which proposal it holds."""
+    for chain in range(len(held)):
+        current = 0
+        for step in range(held.shape[1]):
+            if not log_levels[chain, step] > log_ratios[chain, step] - log_ratios[chain, current]:
+                current = step
+            held[chain, step] = current
+
+
+def sample(
+    density: Density, start: float, draws: int, seeds: Sequence[np.random.SeedSequence]
+) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
+    """Draws by (chain, draw) and their statistics, or None if this density does not suit the method."""
+
+    def without_nan(points: np.ndarray) -> np.ndarray:
+        return np.fmax(density(points.ravel()), -np.inf).reshape(points.shape)
+
+    with np.errstate(all="ignore"):
+        grid = _grid(without_nan, start)
+        if grid is None:
+            return None
+        points, values = grid
+        heights = np.exp(values - values.max())
+        heights = heights[1:] + heights[:-1]
+        masses = np.append(0.0, np.cumsum(heights * np.diff(points)))
+        # The first few steps forget the first proposal, which nothing corrected.
+        spare = 20
+        levels = np.stack([np.random.default_rng(seed).random((2, spare + draws)) for seed in seeds], axis=1)
+        targets = levels[0] * masses[-1]
+        cell = np.searchsorted(masses, targets, side="right") - 1
+        proposals = points[cell] + (targets - masses[cell]) / heights[cell]
+        log_densities, held = without_nan(proposals), np.empty(proposals.shape, np.int64)
+        _walk(log_densities - np.log(heights)[cell], np.log(levels[1]), held)
+    accepted = (held == np.arange(spare + draws))[:, spare:]
+    chosen = (np.arange(len(held))[:, None], held[:, spare:])
+    if (held[:, 1:] != held[:, :-1]).mean() < _LEAST_ACCEPTANCE or not np.isfinite(
+        log_densities[chosen]
+    ).all():
+        return None
+    return proposals[chosen], {
+        "lp": log_densities[chosen],
+        "accepted": accepted,
+        "diverging": np.zeros_like(accepted),
+    }

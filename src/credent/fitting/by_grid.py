@@ -1,0 +1,35 @@
+"""Fits a posterior of which the planner left only one number."""
+
+import numpy as np
+
+from credent.compiler.program import Program, total_of
+from credent.engines import line, nuts
+from credent.fitting.job import Job, Sampled
+from credent.graph.evaluate import evaluate_once
+from credent.planning.target import target_of
+from credent.seeds import seed_sequence
+
+
+def sample(job: Job) -> Sampled | None:
+    """None if the density does not suit a grid, or the draws fail their checks."""
+    options = job.options
+    with job.stopwatch.running("compile"):
+        target = target_of(job.sites, recentre=False)
+        program = Program(list(target.columns), [total_of([term for _, term in target.terms])])
+    density = nuts.Density(
+        program.address, program.table.ctypes.data, program.output_start, program.new_workspace()
+    )
+
+    def log_density(points: np.ndarray) -> np.ndarray:
+        results = np.empty((len(points), 1))
+        nuts.evaluate(density, points[:, None], results)
+        return results[:, 0]
+
+    start = np.nan_to_num(evaluate_once(target.coordinates[0].start, {}), posinf=0.0, neginf=0.0).item()
+    found = line.sample(
+        log_density, start, options.draws, seed_sequence(options.seed, "chains").spawn(options.chains)
+    )
+    if found is None:
+        return None
+    sampled = job.checked(target.values(found[0].reshape(-1, 1)), options.draws, found[1])
+    return sampled if sampled.diagnostics.ok else None

@@ -1,0 +1,46 @@
+"""Fits what the planner left by NUTS."""
+
+from contextlib import nullcontext
+
+from credent.compiler.program import Program, value_and_gradient
+from credent.engines.chains import Chains, Run
+from credent.engines.runtime import Workers, available_cores
+from credent.fitting.job import Job, Sampled
+from credent.fitting.repair import sample_and_repair
+from credent.planning.start import starting_points
+from credent.planning.target import target_of
+from credent.results.diagnostics import Diagnostics
+from credent.seeds import seed_sequence
+
+
+def sample(job: Job) -> Sampled:
+    options, exchange = job.options, None
+    # Chains on the GPU spend their time waiting for it, and must all be there to share a pass.
+    threads = options.chains if options.device == "gpu" else options.threads or available_cores()
+    workers = Workers(min(options.chains, threads), options.progress)
+    if options.device == "gpu":
+        with job.stopwatch.running("load"):
+            from credent.compiler.gpu.exchange import Exchange
+
+            exchange = Exchange(options.chains, workers.halt)
+    with job.stopwatch.running("compile"):
+        target = target_of(job.sites, recentre=options.rewrite)
+        inputs = list(target.columns)
+        outputs = value_and_gradient([term for _, term in target.terms], inputs)
+        program = Program(inputs, outputs, list(target.centring.settings), offload=exchange)
+    latest: list[Sampled] = []
+
+    def check(run: Run) -> Diagnostics:
+        values = target.values(run.draws.reshape(-1, target.size))
+        latest[:] = [job.checked(values, run.draws.shape[1], run.sample_stats(), run.interrupted)]
+        return latest[0].diagnostics
+
+    with exchange or nullcontext(), workers:
+        seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
+        chains = Chains(program, seeds, workers, options.max_depth)
+        chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))
+        notes = sample_and_repair(
+            chains, target.centring if target.centring.variables else None, options, check
+        )
+    latest[0].notes += notes
+    return latest[0]

@@ -1,0 +1,69 @@
+"""Chooses the rewrites and the engine for a problem."""
+
+from dataclasses import dataclass
+
+from credent.errors import FitError
+from credent.language.statement import Statement
+from credent.planning import plan
+from credent.planning.explanation import Explanation, explain, listed, why_sampled
+from credent.planning.sites import Sites, sites_of
+
+
+@dataclass(frozen=True)
+class Strategy:
+    original: Sites
+    sites: Sites
+    method: str
+    rewrite: bool
+    is_chosen: bool
+
+    def explain(self, statement: Statement) -> Explanation:
+        return explain(statement, self.original, self.sites, self.method, self.rewrite, self.is_chosen)
+
+
+def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Sites:
+    if method == "exact" and not rewrite:
+        raise FitError('method="exact" works by rewriting the model, so it cannot have rewrite=False.')
+    if not rewrite:
+        return original
+    if device == "gpu":
+        return plan.prepare_for_gpu(original)
+    return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
+
+
+def _suits_a_grid(sites: Sites) -> bool:
+    """One number is left by integrals that stay accurate at its extremes, where a grid will look."""
+    is_one_number = len(sites.latents) == 1 and sites.latents[0].value.size == 1
+    return (
+        is_one_number
+        and bool(sites.eliminated)
+        and all(r.expressions or not r.parents for r in sites.eliminated)
+    )
+
+
+def strategy_for(statement: Statement, method: str, rewrite: bool, device: str = "cpu") -> Strategy:
+    if device == "gpu" and method not in ("auto", "nuts"):
+        raise FitError(f'device="gpu" runs NUTS, so it cannot have method="{method}".')
+    original = sites_of(statement)
+    sites = _rewritten(original, method, rewrite, device)
+    discrete = [site for site in sites.latents if site.distribution.support.discrete]
+    if method == "exact" and sites.latents:
+        name = sites.latents[0].name
+        raise FitError(
+            f"There is no exact posterior for {listed(site.name for site in sites.latents)}. For {name}: "
+            f'{why_sampled(original, name)}. Use method="auto", which solves what it can and samples the rest.'
+        )
+    if method == "nuts" and (discrete or not sites.latents):
+        reason = (
+            f"{discrete[0].item} is discrete and was not summed out" if discrete else "this model has none"
+        )
+        raise FitError(f'NUTS moves continuous variables only, and {reason}. Use method="auto".')
+    if not sites.latents:
+        chosen = "exact"
+    elif method != "auto":
+        chosen = method
+    elif discrete:
+        chosen = "gibbs" if len(discrete) == len(sites.latents) else "nuts+gibbs"
+    else:
+        chosen = "metropolis" if _suits_a_grid(sites) and device == "cpu" else "nuts"
+    return Strategy(original, sites, chosen, rewrite, method != "auto")

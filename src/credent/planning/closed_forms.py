@@ -1,0 +1,141 @@
+"""The marginals and the evidence of a posterior from which every variable was eliminated."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from credent import distributions as d
+from credent.distributions.base import Distribution
+from credent.errors import CredentError, ModelError
+from credent.graph.evaluate import evaluate, evaluate_once
+from credent.graph.node import Node, Substitution, data, variable, variables_in
+from credent.language.statement import Statement, substituted
+from credent.planning.finite import values_of
+from credent.planning.plan import solve
+from credent.planning.sites import Site, Sites, sites_of
+from credent.planning.structure import NoSuchForm, monomial
+
+_MOST_COMPONENTS = 2_000
+
+
+def _as_numbers(law: Distribution, shape: tuple[int, ...]) -> Distribution:
+    """The same distribution, standing alone, with one set of parameters for each element of a variable."""
+    batch = shape[: len(shape) - len(law.event()[0])]
+
+    def spelled_out(node: Node, rank: int) -> Node:
+        return data(np.broadcast_to(evaluate_once(node, {}), batch + node.shape[node.ndim - rank :]))
+
+    return law.map(spelled_out)
+
+
+def _at(law: Distribution, parent: Node, value: float) -> Distribution:
+    return substituted(law, Substitution({parent: data(np.full(parent.shape, value), parent.axes)}))
+
+
+def _student(law: Distribution, parent: Node, of_parent: Distribution) -> Distribution | None:
+    """A normal whose variance is inverse gamma, or whose precision is gamma."""
+    try:
+        link = monomial(law.sd, parent)
+    except NoSuchForm:
+        return None
+    power = {d.Gamma: -0.5, d.InverseGamma: 0.5}.get(type(of_parent))
+    if link is None or link.power != power or variables_in([law.loc]):
+        return None
+    k, spread = of_parent.parameters.values()
+    return d.StudentT(2.0 * k, law.loc, scale=_at(law, parent, 1.0).sd * np.sqrt(spread / k))
+
+
+def _marginal(solved: Sites, node: Node) -> Distribution | None:
+    record = next(record for record in solved.eliminated if any(node is v for v in record.variables))
+    if node not in record.conditionals:
+        return None
+    law = record.conditionals[node]()
+    parents = variables_in(law.nodes())
+    if not parents:
+        return _as_numbers(law, node.shape)
+    of_parent = _marginal(solved, parents[0]) if len(parents) == 1 and parents[0].size == 1 else None
+    if isinstance(of_parent, d.Finite) and len(of_parent.values) <= _MOST_COMPONENTS:
+        weights = of_parent.p.value.ravel()
+        components = [
+            _as_numbers(_at(law, parents[0], value), node.shape) for value in of_parent.values[weights > 0]
+        ]
+        if isinstance(law, d.Finite):
+            return d.Finite.over(
+                law.values, sum(w * each.p for w, each in zip(weights[weights > 0], components, strict=True))
+            )
+        return None if law.event()[0] else d.Mixture(weights[weights > 0], components)
+    if of_parent is not None and type(law) is d.Normal and (student := _student(law, parents[0], of_parent)):
+        return _as_numbers(student, node.shape)
+    return None
+
+
+class ClosedForms:
+    """`statement` gives the whole problem. It is called only for what the solved sites cannot answer."""
+
+    def __init__(self, solved: Sites, statement: Callable[[], Statement], unnormalised: str | None) -> None:
+        self.solved, self._statement = solved, statement
+        # A variable whose prior has no normalising constant, if there is one.
+        self.unnormalised = unnormalised
+        self.log_constant = solved.log_constant()
+        self._found: dict[str, Distribution | None] = {}
+
+    def log_evidence(self) -> float:
+        if self.unnormalised is not None:
+            raise ModelError(
+                f"The prior of {self.unnormalised} is improper or has no known normalising constant, so the model "
+                "has no evidence. Give it a proper prior."
+            )
+        return self.log_constant
+
+    def marginal(self, name: str) -> Distribution | None:
+        """None where there is no closed form, as for most functions of several variables."""
+        if name not in self._found:
+            law = _named(self.solved, name)
+            self._found[name] = self._by_solving_again(name) if law is None else law
+        return self._found[name]
+
+    def _by_solving_again(self, name: str) -> Distribution | None:
+        """Solve with this variable included, and summed out last."""
+        statement = self._statement()
+        item = statement.joint[name]
+        if name in statement.observations or item.node.is_data:
+            return None
+        try:
+            sites = sites_of(statement, [name])
+            if item.distribution is None:
+                sites = _with_copy(sites, statement, name)
+            solved = solve(sites, last=name)
+        except (NoSuchForm, CredentError):
+            return None
+        return None if solved.latents else _named(solved, name)
+
+
+def _named(solved: Sites, name: str) -> Distribution | None:
+    nodes = [node for record in solved.eliminated for node in record.variables if node.attr == name]
+    return _marginal(solved, nodes[0]) if nodes else None
+
+
+def _with_copy(sites: Sites, statement: Statement, name: str) -> Sites:
+    """Add a variable that equals a derived quantity, which must be a scalar function of finite scalars."""
+    item = statement.joint[name]
+    value = statement.known_values()(item.node)
+    parents = [site for site in sites.latents if site.value in set(variables_in([value]))]
+    choices = [values_of(site) if site.value.size == 1 else None for site in parents]
+    if (
+        value.size != 1
+        or any(each is None for each in choices)
+        or np.prod([len(each) for each in choices]) > _MOST_COMPONENTS
+    ):  # type: ignore[arg-type]
+        raise NoSuchForm
+    grids = np.meshgrid(*choices)
+    possible = np.unique(
+        evaluate(
+            [value], {s.value: g.reshape(-1, *s.value.shape) for s, g in zip(parents, grids, strict=True)}
+        )[0]
+        * 1.0
+    )
+    law = d.Finite(dict.fromkeys(possible.tolist(), 1 / len(possible)))
+    copy = variable(name, value.shape, kind=law.support.kind)
+    sites.latents.append(Site(item, law, copy))
+    sites.factors.append((item, np.where(copy == value, 0.0, -np.inf)))
+    return sites

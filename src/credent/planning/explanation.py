@@ -1,0 +1,87 @@
+"""A plan in words."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from credent.graph.node import Node
+from credent.language.statement import Statement
+from credent.planning import conjugate, groups
+from credent.planning.centring import standardise
+from credent.planning.elimination import Elimination
+from credent.planning.removal import pairing
+from credent.planning.sites import Site, Sites
+
+_MOST_NAMES = 6
+_ENGINES = {
+    "nuts": "NUTS",
+    "gibbs": "Gibbs sampling",
+    "nuts+gibbs": "NUTS, with Gibbs steps for the discrete ones",
+    "metropolis": "independence Metropolis from a grid, as only one number is left",
+}
+
+
+class Explanation(str):
+    """Text that shows as it prints, in a notebook or at the prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = list(names)
+    if len(others) >= _MOST_NAMES:
+        return f"{', '.join(others[: _MOST_NAMES - 1])} and {len(others) - _MOST_NAMES + 2:,} more"
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _names(nodes: Iterable[Node]) -> str:
+    return listed(node.attr for node in nodes)
+
+
+def eliminations(sites: Sites) -> list[str]:
+    left, lines = {site.value for site in sites.latents}, []
+    unsolved = set(left)
+    for record in reversed(sites.eliminated):
+        unsolved.update(record.variables if not unsolved.isdisjoint(record.parents) else ())
+
+    def kind(record: Elimination) -> tuple[bool, str, str]:
+        return record.variables[0] in unsolved, record.verb, record.reason
+
+    for (is_drawn_back, verb, reason), records in groupby(sites.eliminated, kind):
+        names = _names(node for record in records for node in record.variables)
+        opening = f"{verb.capitalize()}, then drawn back" if is_drawn_back else "Solved exactly"
+        lines.append(f"{opening}: {names} ({reason}).")
+    return lines
+
+
+def why_sampled(original: Sites, name: str) -> str:
+    site: Site = next(site for site in original.latents if site.name == name)
+    if site.known is not None:
+        return "missing values on which other terms depend"
+    if site.distribution.support.discrete:
+        return "too many joint values to sum over"
+    if original.factors_of([site.value]):
+        return f"the factor {original.factors_of([site.value])[0][0].name} has no known form"
+    if conjugate.conditional(original, site) or groups.find(original, site, may_be_one_group=True):
+        return "a closed form only given the other variables"
+    return f"no closed form for this {pairing(original, site)}"
+
+
+def explain(
+    statement: Statement, original: Sites, sites: Sites, method: str, rewrite: bool, is_chosen: bool
+) -> Explanation:
+    """`is_chosen` says that the user asked for the method."""
+    lines = [*sites.notes, *eliminations(sites)] if rewrite else ["Rewrites are off."]
+    if sites.latents:
+        lines.append(f"Sampled by {_ENGINES[method]}: {listed(site.name for site in sites.latents)}.")
+        reasons: dict[str, list[str]] = {}
+        for site in sites.latents[: 10 * _MOST_NAMES] if rewrite and not is_chosen else ():
+            reasons.setdefault(why_sampled(original, site.name), []).append(site.name)
+        lines += [f"  {listed(names)}: {reason}." for reason, names in reasons.items()]
+    centred = [s.name for s in sites.latents if s.known is None and standardise(s.distribution, s.value.size)]
+    if centred and rewrite and method.startswith("nuts"):
+        lines.append(f"Re-centred, by a degree learned in warm-up: {listed(centred)}.")
+    used = {site.name for site in original.latents} | set(statement.observations)
+    if later := [name for name in statement.joint.random if name not in used]:
+        lines.append(f"Drawn afterwards, as no observation depends on them: {listed(later)}.")
+    return Explanation("\n".join(lines or ["Nothing is unknown."]))

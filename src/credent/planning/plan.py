@@ -1,0 +1,188 @@
+"""Decides which rewrites to apply, and in what order. Each one keeps the posterior exactly."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from credent.graph.node import Node, data, variables_in
+from credent.planning import conjugate, finite, groups, linear_gaussian
+from credent.planning.merging import merged
+from credent.planning.sites import Site, Sites
+from credent.planning.statistics import compressed
+from credent.planning.structure import NoSuchForm
+
+# A rule removes at least one variable and returns True, or changes nothing and returns False.
+Rule = Callable[[Sites], bool]
+
+
+def compress(sites: Sites) -> None:
+    """Shrink each likelihood to sufficient statistics, where it has them."""
+    for site in sites.likelihoods.copy():
+        with suppress(NoSuchForm):
+            smaller, constant = compressed(site)
+            sites.remove([site])
+            sites.likelihoods += smaller
+            sites.factors.append((site.item, data(constant)))
+            rows = sum(part.value.size for part in smaller[:-1])
+            sites.notes.append(
+                f"The {site.value.size:,} rows of {site.name} are reduced to {rows:,} by sufficient statistics."
+            )
+
+
+def merge(sites: Sites) -> None:
+    for at, site in enumerate(sites.likelihoods):
+        with suppress(NoSuchForm):
+            if site.parents:
+                sites.likelihoods[at] = shorter = merged(site)
+                sites.notes.append(
+                    f"The {site.value.size:,} rows of {site.name} are merged into {shorter.value.size:,} distinct ones."
+                )
+
+
+def _is_discrete(site: Site) -> bool:
+    return site.distribution.support.discrete
+
+
+def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable[[Site], bool]) -> bool:
+    """Try a rule on each variable, children first among those that `order` ranks alike."""
+    succeeded = False
+    for node in [site.value for site in sorted(reversed(sites.latents), key=order)]:
+        site = next((site for site in sites.latents if site.value is node), None)
+        with suppress(NoSuchForm):
+            succeeded |= site is not None and attempt(site)
+    return succeeded
+
+
+def _closed_form(
+    sites: Sites, site: Site, allows: Callable[[Iterable[Node]], bool], may_be_one_group: bool
+) -> bool:
+    """Integrate a variable out by conjugacy, if `allows` the variables on which the result depends."""
+    posterior = conjugate.conditional(sites, site)
+    if posterior is not None:
+        is_safe = site.distribution.is_proper or all(node.is_data for node in posterior.nodes())
+        if is_safe and allows(variables_in(posterior.nodes())):
+            conjugate.integrate(sites, site, posterior)
+            return True
+        return False
+    found = groups.find(sites, site, may_be_one_group)
+    if found is not None and allows(found.parents):
+        groups.integrate(sites, found)
+        return True
+    return False
+
+
+def solve_gaussian_blocks(sites: Sites) -> bool:
+    before = len(sites.latents)
+    for members in list(linear_gaussian.blocks(sites)):
+        # Independent elements need no matrix, however many they are.
+        if (
+            len(members) > 1
+            or members[0].value.size < 2
+            or not _closed_form(sites, members[0], _is_empty, False)
+        ):
+            with suppress(NoSuchForm):
+                linear_gaussian.integrate(sites, members)
+    return len(sites.latents) < before
+
+
+def _is_empty(parents: Iterable[Node]) -> bool:
+    return not list(parents)
+
+
+def solve_isolated(sites: Sites) -> bool:
+    """Closed forms that depend on no other variable."""
+    return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, _is_empty, True))
+
+
+def solve_given_choices(sites: Sites) -> bool:
+    """Closed forms that depend only on a few finite scalars, which can then be summed over."""
+    counts = {
+        s.value: len(v) for s in sites.latents if s.value.size == 1 and (v := finite.values_of(s)) is not None
+    }
+    rows = max((site.value.size for site in sites.likelihoods), default=1)
+
+    def allows(parents: Iterable[Node]) -> bool:
+        return math.prod(counts.get(parent, math.inf) for parent in parents) * rows <= finite.MOST_ELEMENTS
+
+    return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, allows, True))
+
+
+def integrate_effects(sites: Sites) -> bool:
+    """Arrays of conjugate or Gaussian effects, largest first, given their hyperparameters."""
+    discrete = {site.value for site in sites.latents if _is_discrete(site)}
+
+    def attempt(site: Site) -> bool:
+        # Integrating would tie together discrete variables that are left for Gibbs steps.
+        return site.value.size > 1 and _closed_form(sites, site, discrete.isdisjoint, False)
+
+    return _each_latent(sites, lambda site: -site.value.size, attempt)
+
+
+def sum_out(sites: Sites, last: str | None = None) -> bool:
+    """Finite variables, those with the fewest finite neighbours first, which keeps the sums small."""
+    candidates = [site for site in reversed(sites.latents) if _is_discrete(site)]
+    discrete = {site.value for site in candidates}
+    neighbours: dict[Node, set[Node]] = {node: set() for node in discrete}
+    scopes = [site.parents | {site.value} for site in sites.latents + sites.likelihoods]
+    for scope in scopes + [sites.parents_of(factor) for _, factor in sites.factors] if discrete else ():
+        for node in scope & discrete:
+            neighbours[node] |= scope & discrete
+
+    def cost(site: Site) -> tuple[bool, int]:
+        return site.name == last, sum(node.size for node in neighbours[site.value] if node is not site.value)
+
+    for site in sorted(candidates, key=cost):
+        with suppress(NoSuchForm):
+            finite.sum_out(sites, site)
+            return True
+    return False
+
+
+def _exhaust(sites: Sites, rules: list[Rule]) -> None:
+    while sites.latents and any(rule(sites) for rule in rules):
+        pass
+
+
+def solve(original: Sites, last: str | None = None) -> Sites:
+    """Remove all the variables that can be removed. `last` names a finite one to leave until the end."""
+    sites = original.copy()
+    compress(sites)
+    summing: Rule = lambda current: sum_out(current, last)  # noqa: E731
+    _exhaust(sites, [solve_gaussian_blocks, solve_isolated])
+    discrete = [site for site in sites.latents if _is_discrete(site)]
+    if len(sites.latents) > len(discrete) > 0 and all(site.value.size == 1 for site in discrete):
+        # This order is costly for a sampler, so it is kept only if it leaves nothing to sample.
+        attempt = sites.copy()
+        _exhaust(attempt, [solve_given_choices, summing])
+        if not attempt.latents:
+            return attempt
+    _exhaust(sites, [summing, solve_gaussian_blocks, solve_isolated, integrate_effects])
+    if sites.latents:
+        merge(sites)
+    return sites
+
+
+def prepare_for_nuts(original: Sites) -> Sites:
+    """The rewrites that help a sampler, stopping short of any that would leave it nothing to sample."""
+    sites = original.copy()
+    compress(sites)
+    _exhaust(sites, [sum_out])
+    attempt = sites.copy()
+    _exhaust(attempt, [integrate_effects])
+    sites = attempt if attempt.latents else sites
+    merge(sites)
+    return sites
+
+
+def prepare_for_gibbs(original: Sites) -> Sites:
+    sites = original.copy()
+    compress(sites)
+    merge(sites)
+    return sites
+
+
+def prepare_for_gpu(original: Sites) -> Sites:
+    """The card is there to take the rows, so only what a sampler cannot move is removed."""
+    sites = original.copy()
+    _exhaust(sites, [sum_out])
+    return sites

@@ -1,0 +1,51 @@
+"""What the form of an expression says about its range, so that needless checks stay out of the density."""
+
+from collections.abc import Mapping
+
+from credent.distributions.support import REAL, Interval, Requirement, Support
+from credent.graph.clock import data_work
+from credent.graph.node import Node, ancestors
+
+_MOVES = ("take", "reshape", "expand")
+
+
+def _is_within(support: Support | None, lower: float, upper: float) -> bool:
+    if not isinstance(support, Interval):
+        return False
+    start, end = support.ends()
+    return start.is_data and end.is_data and bool((start.value >= lower).all() and (end.value <= upper).all())
+
+
+def is_positive(root: Node, supports: Mapping[Node, Support]) -> bool:
+    """Whether an expression is positive, except perhaps at a point of no probability."""
+    found: dict[Node, bool] = {}
+    for node in ancestors([root]):
+        if node.is_data:
+            with data_work:
+                found[node] = node.kind != "label" and bool((node.value > 0).all())
+        elif node.op == "variable":
+            support = supports.get(node)
+            found[node] = (
+                support is not None and not support.discrete and _is_within(support, 0.0, float("inf"))
+            )
+        elif node.op in _MOVES or node.op in ("sqrt", "power"):
+            found[node] = found[node.args[0]]
+        elif node.op in ("add", "multiply", "divide", "where"):
+            found[node] = all(found[arg] for arg in node.args[node.op == "where" :])
+        else:
+            found[node] = node.op in ("exp", "expit", "softplus")
+    return found[root]
+
+
+def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> bool:
+    """A parameter that is NaN, or at the very edge of its range, spoils the density without any check."""
+    domain, value = requirement.support, requirement.value
+    if domain is REAL or (domain is not None and supports.get(value) is domain):
+        return True
+    if type(domain) is not Interval or domain.lower is None or not domain.lower.equals(0):
+        return False
+    if domain.upper is None:
+        return is_positive(value, supports)
+    while value.op in _MOVES:
+        value = value.args[0]
+    return domain.upper.equals(1) and (value.op == "expit" or _is_within(supports.get(value), 0.0, 1.0))

@@ -1,0 +1,46 @@
+"""Steps that the rules share when they take variables out of a density."""
+
+import numpy as np
+
+from credent.graph.node import Node, Substitution, data
+from credent.graph.structural import expand, plain
+from credent.planning.pseudo_distributions import Residuals
+from credent.planning.sites import Site, Sites
+
+
+def pairing(sites: Sites, site: Site) -> str:
+    """A phrase such as "a Beta prior with a Binomial likelihood"."""
+    kinds = {type(user.distribution) for user in sites.users([site.value]) if user is not site}
+    names = sorted({"Normal" if kind is Residuals else kind.__name__ for kind in kinds})
+    return f"{site.distribution._title()} prior with {' and '.join(names)} likelihood"
+
+
+def fix_at(sites: Sites, gone: list[Site], values: dict[Node, Node]) -> None:
+    """Remove variables by putting these values for them, wherever they occur, their own priors included."""
+    substitute = Substitution({node: shaped_as(node, value) for node, value in values.items()})
+    users = sites.users(values)
+    children = [user for user in users if not user.value.is_data and user not in gone]
+    sites.factors += [(s.item, substitute(term)) for s in gone + children for term in s.terms()]
+    sites.likelihoods = [s.with_values(substitute) if s in users else s for s in sites.likelihoods]
+    sites.remove(gone)
+    sites.absorb(children, rough_values(gone))
+
+
+def shaped_as(variable: Node, value: Node) -> Node:
+    return expand(plain(value), variable.shape, variable.axes)
+
+
+def rough_values(gone: list[Site]) -> Substitution:
+    """Puts the middle of its prior for each of these variables."""
+    substitute = Substitution()
+    for site in gone:
+        law = site.with_values(substitute).distribution
+        typical, support = law.typical(), law.support
+        if typical is None:
+            typical = (
+                data(support.enumerate()[0])
+                if support.discrete
+                else support.constrain(data(np.zeros(support.free_shape(site.value.shape))))[0]
+            )
+        substitute[site.value] = shaped_as(site.value, typical)
+    return substitute

@@ -1,0 +1,89 @@
+"""A likelihood's parameters, rewritten so that everything that varies by row is a flat column."""
+
+import numpy as np
+
+from credent.graph.axes import Shape
+from credent.graph.clock import data_work
+from credent.graph.elementwise import ELEMENTWISE
+from credent.graph.node import Node, ancestors, data, make
+from credent.graph.structural import matmul, plain, positions, take
+from credent.planning.structure import NoSuchForm
+
+_MOST_NODES = 400
+_MOST_SUMMED_COLUMNS = 32
+
+
+class Flattener:
+    """Gives scalars, or nodes of shape (n,) built elementwise from data, gathers and matrix products."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.count = shape, int(np.prod(shape))
+        self._done: dict[tuple[Node, int], tuple[Node, object]] = {}
+
+    def __call__(self, node: Node) -> Node:
+        if len(ancestors([node])) > _MOST_NODES:
+            raise NoSuchForm
+        return self._at(node, self._through_broadcast(node, self.shape, None))
+
+    def _through_broadcast(self, node: Node, shape: Shape, index: np.ndarray | None) -> np.ndarray | None:
+        if node.size in (1, int(np.prod(shape))):
+            return index
+        with data_work:
+            spread = np.broadcast_to(positions(node.shape), shape).ravel()
+            return spread if index is None else spread[index]
+
+    def _at(self, node: Node, index: np.ndarray | None) -> Node:
+        """The elements of a node at flat positions, one a row. None is every position in turn."""
+        key = (node, id(index))
+        if key not in self._done:
+            # The index is kept so that its id stays its own.
+            self._done[key] = (self._rebuild(node, index), index)
+        return self._done[key][0]
+
+    def _rebuild(self, node: Node, index: np.ndarray | None) -> Node:
+        def pick(values: np.ndarray) -> np.ndarray:
+            with data_work:
+                return values if index is None else values[index]
+
+        if node.size == 1:
+            return plain(node, ())
+        if node.is_data:
+            return data(pick(node.value.ravel()))
+        if node.op in ("reshape", "expand"):
+            return self._at(node.args[0], self._through_broadcast(node.args[0], node.shape, index))
+        if node.op == "take" and node.args[1].is_data:
+            return self._at(node.args[0], pick(node.args[1].value.ravel()))
+        if 2 * node.size > self.count:
+            if node.op in ELEMENTWISE:
+                args = [self._at(arg, self._through_broadcast(arg, node.shape, index)) for arg in node.args]
+                return make(node.op, args, max(arg.shape for arg in args), None, node.kind)
+            if node.op == "matmul" and node.ndim == 1 and node.args[0].is_data:
+                return matmul(
+                    data(pick(node.args[0].value.T if node.attr[0] else node.args[0].value)), node.args[1]
+                )
+            if (
+                node.op == "sum"
+                and node.attr == (node.ndim,)
+                and node.args[0].shape[-1] <= _MOST_SUMMED_COLUMNS
+            ):
+                width = node.args[0].shape[-1]
+                first, *rest = (
+                    self._at(node.args[0], pick(np.arange(node.size) * width + at)) for at in range(width)
+                )
+                return sum(rest, first)
+        return take(plain(node), data(pick(np.arange(node.size))))
+
+
+def cells_of(keys: list[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct combinations of some columns. Gives each row's number, and a row of each."""
+    cell, size = np.zeros(count, np.int64), 1
+    for key in keys:
+        if key.dtype.kind == "f" or key.min() < 0 or key.max() > 4 * count:
+            key = np.unique(key, return_inverse=True)[1]
+        cell, size = cell * (int(key.max()) + 1) + key, size * (int(key.max()) + 1)
+        if size > 4 * count:
+            cell = np.unique(cell, return_inverse=True)[1]
+            size = int(cell.max()) + 1
+    example = np.full(size, -1)
+    example[cell] = np.arange(count)
+    return (np.cumsum(example >= 0) - 1)[cell], example[example >= 0]

@@ -1,0 +1,245 @@
+"""How an expression depends on some variables: affinely, as a power, or element by element.
+
+These read the graph, so a rule applies however the user spelled the expression.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from credent.graph.clock import data_work
+from credent.graph.elementwise import ELEMENTWISE
+from credent.graph.node import Node, ancestors, data, make
+from credent.graph.structural import expand, plain, positions, scatter, scatter_parts
+
+
+class NoSuchForm(Exception):
+    """An expression does not have the form that a rule needs."""
+
+
+def _same_op(node: Node, args: list[Node], kind: str = "float") -> Node:
+    return make(node.op, args, node.shape, None, kind, node.attr)
+
+
+def _only(parts: list[Node | None], allowed: int | None = None) -> int:
+    varying = [at for at, part in enumerate(parts) if part is not None]
+    if len(varying) > 1 or allowed not in (None, varying[0]):
+        raise NoSuchForm
+    return varying[0]
+
+
+# For a primitive that is linear in one argument at a time, which one it may be. None means any.
+LINEAR_IN: dict[str, int | None] = {
+    **dict.fromkeys(("negative", "reshape", "expand", "sum", "cumsum", "take", "divide"), 0),
+    "multiply": None,
+    "matmul": None,
+    "solve_lower": 1,
+}
+
+
+def _linear_step(node: Node, parts: list[Node | None]) -> Node:
+    if node.op in LINEAR_IN:
+        at = _only(parts, LINEAR_IN[node.op])
+        return _same_op(node, [parts[at] if other == at else arg for other, arg in enumerate(node.args)])  # type: ignore[misc]
+    filled = [data(0.0) if part is None else part for part in parts]
+    if node.op in ("add", "subtract"):
+        if parts[1] is None or (parts[0] is None and node.op == "add"):
+            return expand(filled[parts[0] is None], node.shape)
+        return expand(filled[0] + filled[1] if node.op == "add" else filled[0] - filled[1], node.shape)
+    if node.op == "where" and parts[0] is None:
+        return expand(np.where(plain(node.args[0]), *filled[1:]), node.shape)
+    if node.op == "scatter" and all(part is None for part in parts[1::2]):
+        pairs = zip(parts[::2], node.args[1::2], strict=True)
+        return scatter([(part, index) for part, index in pairs if part is not None], node.shape)
+    if node.op == "power" and node.args[1].equals(1):
+        return filled[0]
+    raise NoSuchForm
+
+
+def linear_part(root: Node, directions: Mapping[Node, Node]) -> Node | None:
+    """How much an expression changes when variables move by `directions`, or None if it does not.
+
+    It must be affine in all those variables together.
+    """
+    found = {node: plain(direction) for node, direction in directions.items()}
+    for node in ancestors([root], directions):
+        parts = [found.get(arg) for arg in node.args]
+        if any(part is not None for part in parts):
+            found[node] = _linear_step(node, parts)
+    return found.get(root)
+
+
+class Monomial(NamedTuple):
+    """Each element is `factor * variable.flat[owner] ** power`, except those free of it, whose owner is -1."""
+
+    owner: Node
+    power: float
+    # None where the factor is 1 throughout.
+    factor: Node | None = None
+
+    def scale(self) -> Node:
+        return expand(data(1.0), self.owner.shape) if self.factor is None else self.factor
+
+
+def _same_owners(a: Monomial, b: Monomial) -> bool:
+    return a.owner is b.owner or (
+        a.owner.is_data and b.owner.is_data and np.array_equal(a.owner.value, b.owner.value)
+    )
+
+
+def _moved(node: Node, parts: list[Monomial | None]) -> Monomial:
+    """The result of a primitive that only picks among the elements of its arguments."""
+    present = [part for part in parts if part is not None]
+    carried = {"where": (1, 2), "scatter": range(0, len(parts), 2)}.get(node.op, (0,))
+    if len({part.power for part in present}) > 1 or any(
+        part and at not in carried for at, part in enumerate(parts)
+    ):
+        raise NoSuchForm
+
+    def move(pick: Callable[[Monomial], Node], filler: float, kind: str) -> Node:
+        args = [
+            arg if at not in carried else pick(part) if part else expand(data(filler), arg.shape)
+            for at, (arg, part) in enumerate(zip(node.args, parts, strict=True))
+        ]
+        return _same_op(node, args, kind)
+
+    factor = move(Monomial.scale, 1.0, "float") if any(part.factor is not None for part in present) else None
+    owner = (
+        move(lambda part: part.owner + 1, 0, "int") - 1
+        if node.op == "scatter"
+        else move(lambda part: part.owner, -1, "int")
+    )
+    return Monomial(owner, present[0].power, factor)
+
+
+def _monomial_step(node: Node, parts: list[Monomial | None]) -> Monomial:
+    op, first = node.op, next(part for part in parts if part is not None)
+    if op in ("take", "reshape", "expand", "where") or (op == "scatter" and _is_stacking(node)):
+        return _moved(node, parts)
+    if op == "sqrt" or (op == "power" and node.args[1].is_data and not node.args[1].shape):
+        exponent = 0.5 if op == "sqrt" else float(node.args[1].value)
+        return Monomial(
+            first.owner, first.power * exponent, None if first.factor is None else first.factor**exponent
+        )
+    if op in ("multiply", "divide") and all(part is None or _same_owners(part, first) for part in parts):
+        left, right = (0.0 if part is None else part.power for part in parts)
+        factor = _same_op(
+            node, [arg if part is None else part.scale() for arg, part in zip(node.args, parts, strict=True)]
+        )
+        return Monomial(
+            expand(first.owner, node.shape), left + right if op == "multiply" else left - right, factor
+        )
+    raise NoSuchForm
+
+
+def _is_stacking(node: Node) -> bool:
+    indices = [index for _, index in scatter_parts(node)]
+    return (
+        all(i.is_data for i in indices)
+        and np.bincount(np.concatenate([i.value.ravel() for i in indices])).max() == 1
+    )
+
+
+def monomial(root: Node, variable: Node) -> Monomial | None:
+    """None if the expression is free of the variable."""
+    found = {variable: Monomial(data(positions(variable.shape)), 1.0)}
+    # Nodes that are the log of a monomial, as a log rate with an offset is.
+    logs: dict[Node, Monomial] = {}
+    for node in ancestors([root], found):
+        parts, log_parts = (
+            [found.get(arg) for arg in node.args],
+            [logs[arg] for arg in node.args if arg in logs],
+        )
+        if log_parts:
+            is_shifted = node.op == "add" or (node.op == "subtract" and node.args[0] in logs)
+            if any(parts) or len(log_parts) > 1 or not (is_shifted or node.op == "exp"):
+                raise NoSuchForm
+            (inner,) = log_parts
+            shift = (
+                _same_op(node, [expand(data(0.0), arg.shape) if arg in logs else arg for arg in node.args])
+                if is_shifted
+                else None
+            )
+            factor = inner.factor if shift is None else inner.scale() * np.exp(shift)
+            (logs if is_shifted else found)[node] = Monomial(
+                expand(inner.owner, node.shape), inner.power, factor
+            )
+        elif node.op == "log" and parts[0]:
+            logs[node] = parts[0]
+        elif any(parts):
+            found[node] = _monomial_step(node, parts)
+    if root in logs:
+        raise NoSuchForm
+    return found.get(root)
+
+
+_NOBODY = np.iinfo(np.int32).min
+
+
+def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
+    """For each element of a node, the largest mark among the elements that it is computed from."""
+    op, present = node.op, [part for part in parts if part is not None]
+    if op in ELEMENTWISE or op in ("expand", "checked_index"):
+        return np.maximum.reduce([np.broadcast_to(part, node.shape) for part in present])
+    if op == "reshape":
+        return present[0].reshape(node.shape)
+    if op == "take" and node.args[1].is_data:
+        return present[0].ravel()[node.args[1].value]
+    if op == "take" and parts[1] is not None:
+        return parts[1] if parts[0] is None else np.maximum(parts[1], parts[0].max())
+    if op == "scatter" and all(index.is_data for index in node.args[1::2]):
+        marks = np.full(node.size, _NOBODY)
+        for part, index in zip(parts[::2], node.args[1::2], strict=True):
+            if part is not None:
+                np.maximum.at(marks, index.value.ravel(), part.ravel())
+        return marks.reshape(node.shape)
+    if op in ("sum", "max"):
+        return present[0].max(axis=node.attr)
+    if op == "cumsum":
+        return np.broadcast_to(present[0].max(axis=node.attr[0], keepdims=True), node.shape)
+    if op == "solve_lower" and parts[0] is None:
+        return np.broadcast_to(present[0].max(axis=-2, keepdims=True), node.shape)
+    if op == "matmul" and node.ndim == 2:
+        (a, b), (flip_a, flip_b) = parts, node.attr
+        rows = _NOBODY if a is None else a.max(axis=int(not flip_a))[:, None]
+        return np.broadcast_to(
+            np.maximum(rows, _NOBODY if b is None else b.max(axis=int(flip_b))), node.shape
+        )
+    if op == "matmul" and parts[1] is None:
+        return present[0].max(axis=int(not node.attr[0]))
+    return np.full(node.shape, max(part.max() for part in present))
+
+
+def owners(root: Node, groups: Mapping[Node, np.ndarray]) -> np.ndarray:
+    """For each element of an expression, the one group that it depends on, or -1 for none.
+
+    `groups` gives the group of each element of some nodes. No element may depend on two groups.
+    """
+    with data_work:
+        highest = {node: np.asarray(marks, np.int32) for node, marks in groups.items()}
+        lowest_negated = {node: -marks for node, marks in highest.items()}
+        for node in ancestors([root], groups):
+            for found in (highest, lowest_negated):
+                parts = [found.get(arg) for arg in node.args]
+                if any(part is not None for part in parts):
+                    found[node] = np.asarray(_spread_largest(node, parts))
+        if root not in highest:
+            return np.full(root.shape, -1)
+        if ((highest[root] != _NOBODY) & (highest[root] != -lowest_negated[root])).any():
+            raise NoSuchForm
+        return np.asarray(np.maximum(highest[root], -1), np.int64)
+
+
+def sum_by_owner(values: Node, owner: Node, count: int) -> Node:
+    """For each of `count` owners, the sum of its elements. Elements with owner -1 are left out."""
+    shape = np.broadcast_shapes(values.shape, owner.shape)
+    values, owner = expand(plain(values), shape), expand(plain(owner), shape)
+    with data_work:
+        if not owner.is_data or (owner.value < 0).any():
+            values, owner = np.where(owner >= 0, values, 0.0), np.maximum(owner, 0)
+        if count == 1:
+            return plain(np.sum(values), (1,))
+        if owner.is_data and owner.size == count and np.array_equal(owner.value.ravel(), np.arange(count)):
+            return plain(values, (count,))
+    return scatter([(values, owner)], (count,))
