@@ -17,6 +17,9 @@ _FIRST_WINDOW = (40, 5)
 _WINDOWS = ((20, 6), (30, 7), (50, 8))
 _SETTLING_WINDOWS = (80, 120, 200, 300)
 _STEP_WINDOW = 40
+_MOST_GROWTH = 2.5
+# How far below the best chain's log density another must be to count as lost.
+_LOST, _LOST_A_DIMENSION = 50.0, 5.0
 _CYCLES_IN_A_TURN = 1e8
 
 
@@ -157,17 +160,31 @@ class Chains:
             count, nuts.Settings(tuning, float(target), min(depth, self.max_depth), 1), "Warming up"
         )
 
+    def _leaders(self, log_densities: np.ndarray) -> list[int]:
+        """Which chain each should carry on from: itself, unless it is lost where there is no mass.
+
+        A lost chain would spoil the metric for all. One in a second mode that could matter is left there.
+        """
+        levels = log_densities.mean(axis=1)
+        best, margin = int(levels.argmax()), _LOST + _LOST_A_DIMENSION * self.size
+        return [best if level < levels[best] - margin else chain for chain, level in enumerate(levels)]
+
     def _learn(self, run: Run, skipped: int, reparametrisation: Reparametrisation | None) -> None:
-        draws, gradients = run.draws[:, skipped:], run.gradients[:, skipped:]
+        source = self._leaders(run.statistics[:, skipped:, nuts.LOG_DENSITY])
+        kept = sorted(set(source))
+        draws, gradients = run.draws[kept, skipped:], run.gradients[kept, skipped:]
         if reparametrisation is not None:
             flat = reparametrisation.learn(
                 draws.reshape(-1, self.size), gradients.reshape(-1, self.size), self
             )
             draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(draws.shape)
-            for state, position in zip(self._states, draws[:, -1], strict=True):
-                state.position[:] = position
+        for state, chain in zip(self._states, source, strict=True):
+            state.position[:], state.numbers[:] = draws[kept.index(chain), -1], self._states[chain].numbers
+            # The learned metric gives the posterior a width near 1, whatever steps the old one needed.
+            state.numbers[nuts.LOG_STEP] = min(state.numbers[nuts.LOG_STEP], 0.5)
         spent = run.statistics[..., nuts.STEPS].sum() * self.step_cycles
-        learned = metric.learn(draws, gradients, self._coordinates[0], self.step_cycles, spent, self.rng)
+        old = self._coordinates[kept[0]]
+        learned = metric.learn(draws, gradients, old, self.step_cycles, spent, self.rng)
         self._coordinates = [learned] * len(self)
 
     def warm_up(self, target: float, reparametrisation: Reparametrisation | None, effort: int = 1) -> None:
@@ -190,7 +207,10 @@ class Chains:
         for number, (count, depth) in enumerate(windows):
             run = self._tune(int(count * stretch), nuts.TUNE_STEP, min(target, 0.8), depth)
             has_settled = _agree(run.statistics[..., nuts.LOG_DENSITY])
+            old_scale = self._coordinates[0].scale
             self._learn(run, 0 if has_settled else run.draws.shape[1] // 2, reparametrisation)
+            # The density is level along a ridge, so only a growing scale shows that chains are still on one.
+            has_settled &= bool((self._coordinates[0].scale < _MOST_GROWTH * old_scale).all())
             # Short trajectories mean that the metric is good, and that a longer window would add little.
             steps = run.statistics[..., nuts.STEPS].mean()
             is_cheap = has_settled and steps < 6 * self.size**0.25

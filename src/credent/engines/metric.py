@@ -15,6 +15,8 @@ from credent.engines.nuts import Coordinates
 # Dense estimation takes about this many processor cycles times the cube of the dimension.
 _CYCLES_FOR_DENSE = 12.0
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 64
+_TRACE = 1e-6
+_ENTANGLED = 4.0
 
 
 def diagonal(scale: np.ndarray) -> Coordinates:
@@ -26,14 +28,41 @@ def _deviations(values: np.ndarray) -> np.ndarray:
     return (values - values.mean(axis=1, keepdims=True)).reshape(-1, values.shape[2])
 
 
-def _geometric_mean(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The stretches and directions of the matrix S for which S cov(g) S = cov(x)."""
-    # The ridge leaves alone any direction in which neither draws nor gradients varied.
-    ridge = 1e-9 * np.eye(x.shape[1]) * min(np.mean(x * x), np.mean(g * g)) * len(x)
-    root_x, root_g = np.linalg.cholesky(np.stack([x.T @ x + ridge, g.T @ g + ridge]))
-    left, singular, _ = np.linalg.svd(root_x.T @ root_g)
-    directions, stretch, _ = np.linalg.svd(root_x @ left / np.sqrt(singular))
+def _stretched(rows: np.ndarray, coordinates: Coordinates, power: float) -> np.ndarray:
+    directions = coordinates.directions
+    return rows + (rows @ directions.T * (coordinates.stretch**power - 1.0)) @ directions
+
+
+def _geometric_mean(
+    x: np.ndarray, g: np.ndarray, usual_x: np.ndarray, usual_g: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stretches and directions of the matrix S for which S cov(g) S = cov(x).
+
+    The `usual` rows are added as draws, and settle any direction in which the real ones did not vary.
+    The covariances are never formed: with a timestamp as a predictor, rounding would leave them singular.
+    """
+    root_x, root_g = np.linalg.qr(np.stack([np.vstack([x, usual_x]), np.vstack([g, usual_g])]), mode="r")
+    left, singular, _ = np.linalg.svd(root_x @ root_g.T)
+    directions, stretch, _ = np.linalg.svd(root_x.T @ left / np.sqrt(singular))
     return stretch, directions.T
+
+
+def _dense(
+    x: np.ndarray, g: np.ndarray, scale: np.ndarray, old: Coordinates
+) -> tuple[np.ndarray, np.ndarray]:
+    """The geometric mean in all directions, with a trace of the old metric in it."""
+    ratio, identity = old.scale / scale, np.eye(len(scale))
+    usual_x, usual_g = _stretched(identity, old, 1.0) * ratio, _stretched(identity, old, -1.0) / ratio
+    trace = _TRACE * min(np.abs(x @ usual_g.T).max(axis=0).min(), np.abs(g @ usual_x.T).max(axis=0).min())
+    return _geometric_mean(x, g, trace * usual_x, trace * usual_g)
+
+
+def _within(x: np.ndarray, g: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The geometric mean in the span of some orthonormal columns."""
+    x, g = x @ basis, g @ basis
+    usual = _TRACE**2 * min(np.abs(x).max(), np.abs(g).max()) * np.eye(basis.shape[1])
+    stretch, directions = _geometric_mean(x, g, usual, usual)
+    return stretch, directions @ basis.T
 
 
 def _leading_subspace(x: np.ndarray, g: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -45,6 +74,17 @@ def _leading_subspace(x: np.ndarray, g: np.ndarray, count: int, rng: np.random.G
     for _ in range(4):
         basis = np.linalg.qr(x.T @ (x @ basis) - g.T @ (g @ basis))[0]
     return basis
+
+
+def _entangled_axes(x: np.ndarray, g: np.ndarray, most: int) -> np.ndarray:
+    """Unit columns for the coordinates that others explain best, as an intercept and a timestamp do.
+
+    Their wide directions may not have shown in the draws yet, but the gradients give them away.
+    """
+    # This is the variance inflation factor, which is 1 for a coordinate that is independent of the rest.
+    inflation = np.mean(x * x, axis=0) * np.mean(g * g, axis=0)
+    chosen = np.argsort(-inflation)[: min(most, np.count_nonzero(inflation > _ENTANGLED))]
+    return 1.0 * (np.arange(x.shape[1])[:, None] == chosen)
 
 
 def _worth_keeping(stretch: np.ndarray, rest: float, size: int, step_cycles: float) -> np.ndarray:
@@ -62,6 +102,7 @@ def _worth_keeping(stretch: np.ndarray, rest: float, size: int, step_cycles: flo
     return order[: np.argmin(widest * frequency * cycles)]
 
 
+@np.errstate(all="ignore")
 def learn(
     draws: np.ndarray,
     gradients: np.ndarray,
@@ -77,25 +118,30 @@ def learn(
     """
     x, g = _deviations(draws), _deviations(gradients)
     count, size = x.shape
-    with np.errstate(all="ignore"):
-        scale = (np.einsum("ij,ij->j", x, x) / np.einsum("ij,ij->j", g, g)) ** 0.25
-        scale = np.where((scale > 1e-100) & (scale < 1e100), scale, old.scale)
-        x, g = x / scale, g * scale
-        if size == 1 or not (np.isfinite(np.vdot(x, x) * np.vdot(g, g)) and x.any() and g.any()):
-            return diagonal(scale)
+    variance = np.einsum("ij,ij->j", x, x) / count
+    scale = (variance / np.einsum("ij,ij->j", g, g) * count) ** 0.25
+    # Where the density is level the gradients say nothing, and where the chains stood still nothing does.
+    for fallback in (np.sqrt(variance), old.scale):
+        scale = np.where((scale > 1e-100) & (scale < 1e100), scale, fallback)
+    x, g = x / scale, g * scale
+    if size == 1 or not (np.isfinite(np.vdot(x, x) * np.vdot(g, g)) and x.any() and g.any()):
+        return diagonal(scale)
     try:
         if count >= 1.5 * size and _CYCLES_FOR_DENSE * size**3 <= max(spent, 1e6):
-            stretch, directions = _geometric_mean(x, g)
+            stretch, directions = _dense(x, g, scale, old)
             # With few draws a dimension, this much of the spread in the stretches is noise.
             rest = 1.0 + 0.5 * size / count
         else:
             affordable = int(np.clip(spent / (20.0 * count * size), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
             half = count // 2
-            basis = _leading_subspace(x[:half], g[:half], min(affordable, size, max(1, half // 3)), rng)
+            rank = min(affordable, size, max(1, half // 3))
+            basis = _leading_subspace(x[:half], g[:half], rank, rng)
+            basis = np.linalg.qr(np.hstack([_entangled_axes(x, g, rank), basis]))[0]
             # The stretches come from other draws than the directions did, or they would be exaggerated.
-            stretch, directions = _geometric_mean(x[half:] @ basis, g[half:] @ basis)
-            directions, rest = directions @ basis.T, 2.0
+            (stretch, directions), rest = _within(x[half:], g[half:], basis), 2.0
     except np.linalg.LinAlgError:
+        return diagonal(scale)
+    if not (stretch.min() > 0.0 and stretch.max() < np.inf):
         return diagonal(scale)
     kept = _worth_keeping(stretch, rest, size, step_cycles)
     return Coordinates(scale, np.ascontiguousarray(directions[kept]), stretch[kept])

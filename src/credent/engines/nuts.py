@@ -31,6 +31,7 @@ TUNE_NOTHING, TUNE_STEP, TUNE_STEP_AND_SCALE = range(3)
 CURRENT_LOG_DENSITY, LOG_STEP, STEP_IS_SEARCHING = range(3)
 
 _SCALE_MEMORY = 0.85
+_LONG_CLIMB = 20.0
 
 
 class Density(NamedTuple):
@@ -148,7 +149,7 @@ def _transition(
     coordinates: Coordinates,
     state: State,
     rng: np.ndarray,
-    max_depth: int,
+    settings: Settings,
     halt: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -163,9 +164,13 @@ def _transition(
         start_energy += 0.5 * momentum[i] * momentum[i]
     left = right = chosen = depth = steps = 0
     weight, energy, acceptance = 1.0, start_energy, 0.0
-    diverged = finished = False
-    while not finished and depth < max_depth:
-        forward = uniform(rng) < 0.5
+    # A chain that starts far away gathers enough speed to fly past the posterior and far out on the other
+    # side. So in the first window of warm-up, a move that has climbed this high stops at its summit.
+    high = log_density + _LONG_CLIMB + size if settings.tuning == TUNE_STEP_AND_SCALE else math.inf
+    diverged = finished = forward = False
+    value = log_density
+    while not finished and depth < settings.max_depth:
+        forward = forward if value > high else uniform(rng) < 0.5
         step = step_size if forward else -step_size
         far, near = (left, right) if forward else (right, left)
         # Subtrees merge as the digits of a binary counter carry. Each row of `subtrees` holds the first
@@ -177,7 +182,11 @@ def _transition(
             new, taken = 0, subtrees[top, 2] | (1 << candidate)
             while taken >> new & 1:
                 new += 1
+            before = value
             value, kinetic = _leapfrog(density, coordinates, state.position, points[tip], points[new], step)
+            if before > high and not value > before:
+                chosen, log_density, finished = tip, before, True
+                break
             tip, steps = new, steps + 1
             gain = start_energy - (kinetic - value)
             diverged = not -DIVERGENT_ENERGY < gain < math.inf
@@ -279,7 +288,7 @@ def run(
         state.numbers[CURRENT_LOG_DENSITY] = value
     for row in range(start, stop):
         for _ in range(settings.thin):
-            _transition(density, coordinates, state, rng, settings.max_depth, halt, statistics[row])
+            _transition(density, coordinates, state, rng, settings, halt, statistics[row])
             if halt[0]:
                 return row
         if settings.tuning != TUNE_NOTHING:

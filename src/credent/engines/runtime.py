@@ -16,6 +16,8 @@ from credent.graph.clock import loading
 
 _SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_IN_A_TURN = 0.05
+# A job this many times shorter than a turn is over before another thread would have woken.
+_TOO_SHORT_TO_SHARE = 100
 
 
 @cache
@@ -35,19 +37,29 @@ class _SingleThreadedBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limit: Any = None
+        # SciPy brings a BLAS of its own, and may be imported in the middle of a fit.
+        self._limits: dict[bool, Any] = {}
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                self._limit = _blas_libraries("scipy.linalg" in sys.modules).limit(limits=1)
+            has_scipy = "scipy.linalg" in sys.modules
+            if has_scipy not in self._limits:
+                self._limits[has_scipy] = _blas_libraries(has_scipy).limit(limits=1)
+                self._hand_over()
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                while self._limits:
+                    self._limits.popitem()[1].restore_original_limits()
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """threadpoolctl 3.8 ignores other threads until the one that set a limit leaves a `with` block."""
+        with _blas_libraries(False).limit(limits=None):
+            pass
 
 
 single_threaded_blas = _SingleThreadedBlas()
@@ -96,12 +108,16 @@ class Workers:
         self._progress = _Progress(progress)
 
     def __enter__(self) -> "Workers":
+        single_threaded_blas.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.halt[0] = 1
-        self._pool.shutdown()
-        self._progress.close()
+        try:
+            self._pool.shutdown()
+            self._progress.close()
+        finally:
+            single_threaded_blas.__exit__()
 
     def advance(
         self,
@@ -115,6 +131,10 @@ class Workers:
 
         After Ctrl-C, which is raised again once the threads have stopped, `reached` says what is finished.
         """
+        if first_turn > _TOO_SHORT_TO_SHARE * total:
+            for chain, start in enumerate(reached):
+                reached[chain] = step(chain, start, total)
+            return
         lock, idle = threading.Lock(), set(range(len(reached)))
 
         def work() -> None:

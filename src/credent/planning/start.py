@@ -7,14 +7,14 @@ import numpy as np
 from credent.errors import CredentError, FitError
 from credent.graph.derivative import gradient
 from credent.graph.evaluate import evaluate
-from credent.graph.node import Node
+from credent.graph.node import Node, data
 from credent.language.simulate import bound
 from credent.planning.target import Target
 
 Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 # Narrow scatters suit predictors on large scales; wide ones reach a support that is far away.
-_RADII = (2.0, 0.5, 0.05, 1e-3, 1e-6)
+_RADII = (2.0, 0.5, 0.05, 1e-3, 1e-6, 1e-9, 1e-13)
 _WIDER_RADII = (2.0, 5.0, 12.0, 40.0, 1e3, 1e6)
 _ROUNDS = 12
 
@@ -66,18 +66,21 @@ def _why_not(target: Target, positions: np.ndarray) -> str:
     values, opening = target.centring.bind(positions), "No starting point has a finite density"
     item, term = max(target.terms, key=lambda entry: _fraction_bad(entry[1], values))
     if not _fraction_bad(term, values):
-        slopes = gradient(sum(np.sum(term) for _, term in target.terms), [c.free for c in target.coordinates])
+        density = sum((np.sum(term) for _, term in target.terms), data(0.0))
+        slopes = gradient(density, [c.free for c in target.coordinates])
         worst = max(range(len(slopes)), key=lambda at: _fraction_bad(slopes[at], values))
         return (
-            f"{opening} and gradient: the derivative with respect to {target.coordinates[worst].site.item} is not "
-            "finite. Look for a square root or a power of something that is exactly zero."
+            f"{opening} and gradient: the derivative with respect to {target.coordinates[worst].site.item} "
+            "is not finite. Look for a square root or a power of something that is exactly zero."
         )
     for site in (site for site in target.sites if site.item is item):
         try:
             bound(site.distribution, values, len(site.distribution.batch()[0])).check()
         except CredentError as error:
-            return f"{opening}. In {item}: {error} Give that parameter a prior with the right support, or transform it."
+            remedy = "Give that parameter a prior with the right support, or transform it."
+            return f"{opening}. In {item}: {error} {remedy}"
     return (
-        f"{opening}: the log density of {item} is -inf or NaN wherever it was tried. Check that its values are "
-        "possible under the priors, and that no log, square root or division meets a value that it cannot take."
+        f"{opening}: the log density of {item} is -inf or NaN wherever it was tried. Check that its values "
+        "are possible under the priors, and that no log, square root or division meets a value that it "
+        "cannot take."
     )
