@@ -4,13 +4,15 @@ Take an effect with prior location m and scale s, both random. Suppose the rest 
 as the normal likelihood exp(h x - q x² / 2) would. Given m and s, the effect is then normal too, and the
 sampler's coordinate u is its standard score:
 
-    x = m + s z,    z = w (u + w s (h - q m)),    w = 1 / sqrt(1 + q s²).
+    x = m + s z,    z = w (u + w s (h - c q m)),    w = 1 / sqrt(1 + q s²).
 
-With no information, q = 0, this is the non-centred form; with much, it is the centred form. Warm-up
-measures q and h for each element. Any values give the same posterior, since this is only a change of
-variables, and they are frozen before draws are kept.
+With no information, q = 0, this is the non-centred form; with much, it is the centred form. The coupling c
+is 1, or less where other variables move to cancel m. Warm-up measures q and h for each element, and c for
+each variable. Any values give the same posterior, since this is only a change of variables, and they are
+frozen before draws are kept.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,6 +21,15 @@ import numpy as np
 from credent.distributions.base import Distribution
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, data, variable
+from credent.planning.offsets import (
+    Effects,
+    Intercept,
+    Offset,
+    Settings,
+    learn_offsets,
+    level_weights,
+    neutral_settings,
+)
 
 _PROBES = 8
 _PROBE_STEP = 1e-4
@@ -33,25 +44,134 @@ class Sampler(Protocol):
     def set(self, setting: Node, value: np.ndarray) -> None: ...
 
 
-def _shrinkage(location: Any, scale: Any, precision: Any, pull: Any) -> tuple[Any, Any]:
-    """w, and the value of u at which z is 0, negated. It serves both graphs and arrays."""
-    width = 1.0 / np.sqrt(1.0 + precision * (scale * scale))
-    return width, width * scale * (pull - precision * location)
+@dataclass(frozen=True)
+class Window:
+    """Warm-up draws and their gradients, by (draw, coordinate), and what has been learned from them."""
+
+    centring: "Centring"
+    sampler: Sampler
+    draws: np.ndarray
+    gradients: np.ndarray
+    # The few draws at which second derivatives are measured.
+    probes: np.ndarray
+    # The draws in the new coordinates.
+    moved: np.ndarray
+    effects: dict[Offset, Effects]
+
+    def nudges(self, size: int) -> np.ndarray:
+        """Small steps in all elements at once, for each probe.
+
+        They give exact second derivatives for group effects, which do not interact. Random signs average
+        out any that do.
+        """
+        return _PROBE_STEP * (2.0 * self.sampler.rng.integers(2, size=(len(self.probes), size)) - 1.0)
+
+    def change_in_gradient(self, columns: slice, steps: np.ndarray) -> np.ndarray:
+        stepped = self.draws[self.probes]
+        stepped[:, columns] += steps
+        return self.sampler.evaluate(stepped)[1][:, columns] - self.gradients[self.probes, columns]
 
 
-@dataclass(frozen=True, eq=False)
-class Centred:
-    """One variable in learned coordinates."""
+class Learner(Protocol):
+    """Coordinates for one variable. In terms of them, `score` has the prior's standard form."""
 
     free: Node
-    location: Node
-    scale: Node
-    precision: Node
-    pull: Node
     score: Node
-    log_jacobian: Node
-    # The distribution with location 0 and scale 1.
-    standard: Distribution
+    log_jacobians: list[Node]
+    settings: list[Node]
+
+    def learn(self, window: Window) -> Settings:
+        """New settings. The draws in the new coordinates are written to the window."""
+        ...
+
+
+def held_pull(pull: np.ndarray, precision: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """A pull with no precision to hold it would drag the effect away as the scale grows."""
+    lowest, highest = reached.min(axis=0), reached.max(axis=0)
+    reach = _FURTHEST_PULL * (highest - lowest)
+    return np.clip(pull, precision * (lowest - reach), precision * (highest + reach))
+
+
+def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", *np.broadcast_arrays(values, weights)) / weights.sum(axis=0)
+
+
+def _pull_and_coupling(
+    forces: np.ndarray, precision: np.ndarray, anchor: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """h and c, by weighted least squares on forces = h - c q anchor."""
+    mean_anchor = _weighted_mean(anchor, weights)
+    swing = np.broadcast_to(precision * (anchor - mean_anchor), forces.shape)
+    weighted = weights * swing
+    variation = np.vdot(weighted, swing)
+    slope = -np.vdot(weighted, forces) / variation
+    coupling = float(np.clip(slope, 0.0, 1.0)) if np.isfinite(slope) else 1.0
+    return _weighted_mean(forces, weights) + coupling * precision * mean_anchor, coupling
+
+
+def _width(scale: Any, precision: Any) -> Any:
+    """w. It serves both graphs and arrays."""
+    return 1.0 / np.sqrt(1.0 + precision * (scale * scale))
+
+
+class Centred:
+    """A free variable in learned coordinates, or with `row` one entry along its first axis.
+
+    With an `offset`, an intercept is taken to cancel the location, which then plays no part here.
+    """
+
+    def __init__(
+        self, free: Node, location: Node, scale: Node, offset: Offset | None = None, row: int | None = None
+    ) -> None:
+        u = offset.widened if offset else free if row is None else free[row]
+        self.free, self.shape, self.scale, self.offset = free, u.shape, scale, offset
+        self.elements = slice((row or 0) * u.size, ((row or 0) + 1) * u.size)
+        self.precision, self.pull = variable("precision", u.shape), variable("pull", u.shape)
+        self.settings = [self.precision, self.pull]
+        self.location, self.coupling, force = data(0.0), None, self.pull
+        if not (offset or location.is_data):
+            self.location, self.coupling = location, variable("coupling")
+            self.settings.append(self.coupling)
+            force = force - self.precision * (self.coupling * location)
+        width = _width(scale, self.precision)
+        self.score = width * (u + width * scale * force)
+        self.log_jacobians = [-0.5 * np.log(1.0 + self.precision * (scale * scale))]
+        self.log_jacobians += [offset.log_jacobian] if offset else []
+
+    def learn(self, window: Window) -> Settings:
+        centring, start = window.centring, window.centring.columns[self.free].start
+        columns = slice(start + self.elements.start, start + self.elements.stop)
+        parts = [self.location, self.scale, self.score]
+        location, scale, score = centring.at(
+            [part if part.size == 1 else np.broadcast_to(part, self.shape) for part in parts], window.draws
+        )
+        old_precision, old_pull = (centring.settings[node].ravel() for node in (self.precision, self.pull))
+        old_coupling = 0.0 if self.coupling is None else centring.settings[self.coupling]
+        spread = np.broadcast_to(scale * _width(scale, old_precision), score.shape)
+        deviations, weights = scale * score, spread**2
+
+        # Were q and h right, u would have gradient -u and curvature 1. The errors correct them, each
+        # weighted by how much u could feel the likelihood at that draw.
+        nudges = window.nudges(len(old_precision))
+        curvature = -window.change_in_gradient(columns, nudges) / nudges
+        excess = (curvature - 1.0).sum(axis=0) / weights[window.probes].sum(axis=0)
+        precision = np.where(np.isfinite(excess), np.maximum(old_precision + excess, 0.0), 0.0)
+        errors = (window.gradients[:, columns] + window.draws[:, columns]) / spread
+        slopes = errors + old_pull - old_precision * (old_coupling * location + deviations)
+        anchor = -(deviations @ level_weights(precision))[:, None] if self.offset else location
+        pull, coupling = _pull_and_coupling(slopes + precision * deviations, precision, anchor, weights)
+        pull = held_pull(pull, precision, deviations + coupling * location)
+
+        width = _width(scale, precision)
+        moved = score / width - width * scale * (pull - precision * (coupling * location))
+        # Where the numbers have overflowed, the non-centred form is the safe one.
+        is_sound = np.isfinite(moved).all(axis=0)
+        window.moved[:, columns] = np.where(is_sound, moved, score)
+        precision, pull = np.where(is_sound, precision, 0.0), np.where(is_sound, pull, 0.0)
+        if self.offset:
+            window.effects[self.offset] = Effects(deviations, scale, slopes, precision)
+        values = precision.reshape(self.shape), pull.reshape(self.shape), np.array(coupling)
+        return dict(zip(self.settings, values, strict=False))
 
 
 def standardise(distribution: Distribution, size: int) -> tuple[Distribution, Node, Node] | None:
@@ -69,80 +189,58 @@ def standardise(distribution: Distribution, size: int) -> tuple[Distribution, No
     return standard, location, scale
 
 
-def centre(free: Node, standard: Distribution, location: Node, scale: Node) -> Centred:
-    precision, pull = variable("precision", free.shape), variable("pull", free.shape)
-    width, shift = _shrinkage(location, scale, precision, pull)
-    jacobian = -0.5 * np.log(1.0 + precision * (scale * scale))
-    return Centred(free, location, scale, precision, pull, width * (free + shift), jacobian, standard)
-
-
 class Centring:
     """Holds the settings of all centred variables, and improves them from warm-up draws."""
 
-    def __init__(self, variables: list[Centred], columns: dict[Node, slice]) -> None:
-        self.variables, self._columns = variables, columns
-        self.settings = {node: np.zeros(node.shape) for v in variables for node in (v.precision, v.pull)}
+    def __init__(
+        self, variables: Sequence[Learner], columns: dict[Node, slice], intercepts: Sequence[Intercept] = ()
+    ) -> None:
+        self.variables, self.columns, self._intercepts = variables, columns, list(intercepts)
+        self._offsets = [v.offset for v in variables if isinstance(v, Centred) and v.offset]
+        self.settings = {node: np.zeros(node.shape) for v in variables for node in v.settings}
+        self.settings |= neutral_settings(self._offsets, self._intercepts)
 
     def bind(self, draws: np.ndarray) -> dict[Node, np.ndarray]:
-        """The value of every free variable and setting, for evaluating graphs at (draw, coordinate) positions."""
+        """Every free variable and setting, for evaluating graphs at (draw, coordinate) positions."""
         free = {
-            node: draws[:, columns].reshape(len(draws), *node.shape)
-            for node, columns in self._columns.items()
+            node: draws[:, columns].reshape(len(draws), *node.shape) for node, columns in self.columns.items()
         }
         return free | {node: value[None] for node, value in self.settings.items()}
 
-    def _curvature(self, v: Centred, at: np.ndarray, base: np.ndarray, sampler: Sampler) -> np.ndarray:
-        """Minus the second derivative in each of a variable's coordinates, all nudged at once.
+    def at(self, nodes: list[Node], draws: np.ndarray, given: Settings | None = None) -> list[np.ndarray]:
+        """The values of nodes by (draw, element). `given` adds to what is bound, or overrides it."""
+        found = evaluate(nodes, self.bind(draws) | (given or {}))
+        return [array.reshape(len(array), -1) for array in found]
 
-        That is exact for group effects, which do not interact. Random signs average out any that do.
-        """
-        columns = self._columns[v.free]
-        nudge = _PROBE_STEP * (2.0 * sampler.rng.integers(2, size=(len(at), v.free.size)) - 1.0)
-        moved = at.copy()
-        moved[:, columns] += nudge
-        return (base[:, columns] - sampler.evaluate(moved)[1][:, columns]) / nudge
+    def _adopt(self, settings: Settings, sampler: Sampler) -> None:
+        self.settings = self.settings | settings
+        for node, value in settings.items():
+            sampler.set(node, value)
+
+    def _without_offsets(self, draws: np.ndarray, sampler: Sampler) -> np.ndarray:
+        """Turn offsets off, so that each element answers for itself, and move the draws to match."""
+        plain = {offset.free: offset.widened for offset in self._offsets}
+        plain |= {one.free: one.value for one in self._intercepts}
+        moved = draws.copy()
+        for free, value in zip(plain, self.at(list(plain.values()), draws), strict=True):
+            moved[:, self.columns[free]] = value
+        self._adopt(neutral_settings(self._offsets, self._intercepts), sampler)
+        return moved
 
     def learn(self, draws: np.ndarray, gradients: np.ndarray, sampler: Sampler) -> np.ndarray:
-        count = len(draws)
-        roots = [
-            np.broadcast_to(node, v.free.shape)
-            for v in self.variables
-            for node in (v.location, v.scale, v.score)
-        ]
-        found = [array.reshape(len(array), -1) for array in evaluate(roots, self.bind(draws))]
-        probes = np.linspace(0, count - 1, _PROBES).astype(int)
-        base, result, learned = sampler.evaluate(draws[probes])[1], draws.copy(), {}
+        """Choose new settings from (draw, coordinate) arrays, and give the draws in the new coordinates."""
+        if self._offsets:
+            draws = self._without_offsets(draws, sampler)
+            gradients = sampler.evaluate(draws)[1]
+        probes = np.linspace(0, len(draws) - 1, _PROBES).astype(int)
+        window = Window(self, sampler, draws, gradients, probes, draws.copy(), {})
+        learned: Settings = {}
         with np.errstate(all="ignore"):
-            for v, location, scale, score in zip(
-                self.variables, found[::3], found[1::3], found[2::3], strict=True
-            ):
-                columns = self._columns[v.free]
-                old_precision, old_pull = self.settings[v.precision].ravel(), self.settings[v.pull].ravel()
-                spread = np.broadcast_to(
-                    scale * _shrinkage(location, scale, old_precision, old_pull)[0], score.shape
+            for v in self.variables:
+                learned |= v.learn(window)
+            if window.effects:
+                learned |= learn_offsets(
+                    window.effects, self._intercepts, self.columns, window.moved, gradients
                 )
-                # Were q and h right, u would have gradient -u and curvature 1. The errors correct them,
-                # each weighted by how much u could feel the likelihood at that draw.
-                excess = self._curvature(v, draws[probes], base, sampler) - 1.0
-                precision = np.maximum(
-                    old_precision + excess.sum(axis=0) / (spread[probes] ** 2).sum(axis=0), 0.0
-                )
-                value = location + scale * score
-                errors = spread * (
-                    gradients[:, columns] + draws[:, columns] + spread * (precision - old_precision) * value
-                )
-                pull = old_pull + errors.sum(axis=0) / (spread**2).sum(axis=0)
-                # A pull with no precision to hold it would drag the effect away as the scale grows.
-                lowest, highest = value.min(axis=0), value.max(axis=0)
-                reach = _FURTHEST_PULL * (highest - lowest)
-                pull = np.clip(pull, precision * (lowest - reach), precision * (highest + reach))
-                width, shift = _shrinkage(location, scale, precision, pull)
-                moved = score / width - shift
-                is_sound = np.isfinite(moved).all(axis=0)
-                result[:, columns] = np.where(is_sound, moved, draws[:, columns])
-                learned[v.precision] = np.where(is_sound, precision, old_precision).reshape(v.free.shape)
-                learned[v.pull] = np.where(is_sound, pull, old_pull).reshape(v.free.shape)
-        self.settings = learned
-        for node, value in learned.items():
-            sampler.set(node, value)
-        return result
+        self._adopt(learned, sampler)
+        return window.moved

@@ -4,15 +4,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from credent.distributions.base import Distribution
 from credent.distributions.support import REAL, Interval
+from credent.distributions.symmetric import Normal
 from credent.errors import FitError
 from credent.graph.evaluate import evaluate
-from credent.graph.node import Node, Substitution, data, variable
+from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import reshape, scatter
 from credent.language.statement import substituted
 from credent.language.trace import Declaration
-from credent.planning.centring import Centred, Centring, centre, standardise
+from credent.planning.centring import Centred, Centring, Learner, standardise
+from credent.planning.offsets import Intercept, Offset, intercept
 from credent.planning.sites import Site, Sites
+from credent.planning.vector_centring import centre_vectors, is_random_normal_vector
+
+# Their multiples are fitted by regression, on as few as 80 draws.
+_MOST_INTERCEPTS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,30 +98,109 @@ def _partly_known(site: Site) -> tuple[Coordinate, Node]:
     return Coordinate(site, free, value, np.ravel(typical)[places], data(1.0)), jacobian
 
 
+def _roles(latents: list[Site]) -> tuple[set[Node], set[Node], set[Node]]:
+    """The effects that get an offset, the intercepts that may cancel them, and all that sets their scales.
+
+    An intercept is a function of the effects' scales, so it must not be among the variables that set them.
+    """
+    standard = {s.value: standardise(s.distribution, s.value.size) for s in latents}
+    unknown = [site for site in latents if site.known is None]
+    candidates = {
+        site.value: parts
+        for site in unknown
+        if type(site.distribution) is Normal and site.value.size > 1 and (parts := standard[site.value])
+        if parts[1].size == parts[2].size == 1 and not parts[2].is_data
+    }
+    if not candidates:
+        return set(), set(), set()
+    before = set(variables_in([scale for _, _, scale in candidates.values()]))
+    for site in reversed(latents):
+        before.update(variables_in(site.distribution.nodes()) if site.value in before else ())
+    intercepts, room = set(), _MOST_INTERCEPTS
+    for site in sorted(unknown, key=lambda site: site.value.size):
+        is_plain = site.distribution.support is REAL and not standard[site.value]
+        if is_plain and site.value not in before and 0 < site.value.size <= room:
+            intercepts.add(site.value)
+            room -= site.value.size
+    effects = {
+        value
+        for value, (_, location, _) in candidates.items()
+        if intercepts and value not in before and intercepts.issuperset(variables_in([location]))
+    }
+    return (effects, intercepts, before) if effects else (set(), set(), set())
+
+
+class _Latents:
+    """Gives each latent variable its coordinates and its terms, parents first."""
+
+    def __init__(self, sites: Sites, recentre: bool, target: Target, substitute: Substitution) -> None:
+        self._sites, self._recentre, self._target, self._substitute = sites, recentre, target, substitute
+        self.centred: list[Learner] = []
+        self.intercepts: list[Intercept] = []
+        effects, self._cancelling, before = _roles(sites.latents if recentre else [])
+        self._with_offsets: dict[Node, Centred] = {}
+        self._levels: list[Node] = []
+        for site in (site for site in sites.latents if site.value in before):
+            self._add(site)
+        for site in (site for site in sites.latents if site.value in effects):
+            self._prepare_offset(site)
+        for site in (site for site in sites.latents if site.value not in before):
+            self._add(site)
+
+    def _prepare_offset(self, site: Site) -> None:
+        """An effect's distance from its location comes before the intercepts, which may be that location."""
+        free, scale = variable(site.name, site.value.shape), self._substitute(site.distribution.sd)
+        offset = Offset(free, scale)
+        v = self._with_offsets[site.value] = Centred(free, data(0.0), scale, offset)
+        self._levels.append(offset.level(scale * v.score))
+
+    def _add(self, original: Site) -> None:
+        site = replace(original, distribution=substituted(original.distribution, self._substitute))
+        coordinate, terms = self._coordinate(site)
+        self._target.coordinates.append(coordinate)
+        self._substitute[site.value] = reshape(coordinate.value, site.value.shape, site.value.axes)
+        self._target.terms += [(site.item, term) for term in terms + site.penalty()]
+        self._target.sites.append(site)
+
+    def _coordinate(self, site: Site) -> tuple[Coordinate, list[Node]]:
+        distribution, node = site.distribution, site.value
+        if site.known is not None:
+            coordinate, jacobian = _partly_known(site)
+        elif self._recentre and (standard := standardise(distribution, node.size)):
+            return self._centred(site, *standard)
+        elif self._recentre and is_random_normal_vector(distribution):
+            return self._centred_vectors(site)
+        else:
+            coordinate, jacobian = _unconstrained(site, _walls(site, self._sites))
+            if node in self._cancelling:
+                self.intercepts.append(intercept(coordinate.free, self._levels))
+                coordinate = replace(coordinate, value=self.intercepts[-1].value)
+        return coordinate, [distribution.log_kernel(coordinate.value), jacobian]
+
+    def _centred(
+        self, site: Site, standard: Distribution, location: Node, scale: Node
+    ) -> tuple[Coordinate, list[Node]]:
+        v = self._with_offsets.get(site.value) or Centred(
+            variable(site.name, site.value.shape), location, scale
+        )
+        self.centred.append(v)
+        value, _ = site.distribution.support.constrain(location + scale * v.score)
+        # The prior is taken in its standard form, where a tiny scale cannot cost precision.
+        standard_value, jacobian = standard.support.constrain(v.score)
+        terms = [standard.log_kernel(standard_value), jacobian, *v.log_jacobians]
+        return Coordinate(site, v.free, value, data(0.0), data(1.0)), terms
+
+    def _centred_vectors(self, site: Site) -> tuple[Coordinate, list[Node]]:
+        value, parts = centre_vectors(site.name, site.value.shape, site.distribution)
+        self.centred += parts
+        standard = Normal(0.0, sd=1.0)
+        terms = [term for v in parts for term in (standard.log_kernel(v.score), *v.log_jacobians)]
+        return Coordinate(site, parts[0].free, value, data(0.0), data(1.0)), terms
+
+
 def target_of(sites: Sites, recentre: bool) -> Target:
     target, substitute = Target(), Substitution()
-    centred: list[Centred] = []
-    for original in sites.latents:
-        site = replace(original, distribution=substituted(original.distribution, substitute))
-        distribution, node = site.distribution, site.value
-        standard = standardise(distribution, node.size) if recentre and site.known is None else None
-        if standard is None:
-            coordinate, jacobian = (
-                _unconstrained(site, _walls(site, sites)) if site.known is None else _partly_known(site)
-            )
-            terms = [distribution.log_kernel(coordinate.value), jacobian]
-        else:
-            v = centre(variable(site.name, node.shape), *standard)
-            centred.append(v)
-            value, _ = distribution.support.constrain(v.location + v.scale * v.score)
-            coordinate = Coordinate(site, v.free, value, data(0.0), data(1.0))
-            # The prior is taken in its standard form, where a tiny scale cannot cost precision.
-            standard_value, jacobian = v.standard.support.constrain(v.score)
-            terms = [v.standard.log_kernel(standard_value), jacobian, v.log_jacobian]
-        target.coordinates.append(coordinate)
-        substitute[node] = reshape(coordinate.value, node.shape, node.axes)
-        target.terms += [(site.item, term) for term in terms + site.penalty()]
-        target.sites.append(site)
+    latents = _Latents(sites, recentre, target, substitute)
     for original in sites.likelihoods:
         site = replace(original, distribution=substituted(original.distribution, substitute))
         term = site.weighted(site.distribution.log_kernel(site.value))
@@ -126,5 +212,5 @@ def target_of(sites: Sites, recentre: bool) -> Target:
     for free in sorted((c.free for c in target.coordinates), key=lambda free: free.size != 1):
         start = next(reversed(target.columns.values())).stop if target.columns else 0
         target.columns[free] = slice(start, start + free.size)
-    target.centring = Centring(centred, target.columns)
+    target.centring = Centring(latents.centred, target.columns, latents.intercepts)
     return target
