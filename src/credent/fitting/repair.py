@@ -1,7 +1,7 @@
 """Samples, checks the draws, and if they fail, tries again within a budget."""
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,13 +10,44 @@ from credent.engines.chains import Chains, Reparametrisation, Run
 from credent.fitting.options import Options
 from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, Diagnostics
 
-_MOST_REPAIRS = 4
+_MOST_REPAIRS = 6
 _MOST_THINNING = 16
 # Repairs may cost this many times the first run, or this many processor cycles if that is more.
 _BUDGET_IN_FIRST_RUNS = 4
-_BUDGET_IN_CYCLES = 6e10
+_BUDGET_IN_CYCLES = 2e10
 _HOPELESS_R_HAT = 1.5
 _TARGETS = (0.93, 0.98, 0.995)
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """How a run is made. Each repair either doubles `thin`, or tunes again and starts the draws afresh."""
+
+    target: float
+    thin: int = 1
+    is_retuned: bool = False
+
+    def note(self, options: Options) -> str:
+        changes = {
+            "a longer warm-up": self.is_retuned,
+            f"smaller steps (target_accept {self.target})": self.target != options.target_accept,
+            f"{self.thin} times as many draws, thinned": self.thin > 1,
+        }
+        made = " and ".join(change for change, was_made in changes.items() if was_made)
+        return f"The first run failed its checks, so it was repeated with {made}."
+
+
+def _next_effort(effort: _Effort, verdict: Diagnostics, chains: int) -> _Effort | None:
+    """What to try after a failed verdict, or None if nothing is likely to help."""
+    if verdict.is_hopeless or (effort.is_retuned and verdict.r_hat > _HOPELESS_R_HAT):
+        return None
+    if verdict.divergences:
+        higher = [target for target in _TARGETS if target > effort.target]
+        return replace(effort, target=higher[0], is_retuned=True) if higher else None
+    is_near = min(verdict.ess_bulk, verdict.ess_tail) > 0.5 * FEWEST_EFFECTIVE_DRAWS_A_CHAIN * chains
+    if not effort.is_retuned and (verdict.saturated or not is_near):
+        return replace(effort, is_retuned=True)
+    return replace(effort, thin=2 * effort.thin) if effort.thin < _MOST_THINNING else None
 
 
 def _thinned(first: Run, second: Run) -> Run:
@@ -41,52 +72,32 @@ def sample_and_repair(
 
     Returns a note on what repair did, if it did anything.
     """
-    target, thin, retuned = options.target_accept, 1, False
-    chains.warm_up(target, reparametrisation)
+    effort = _Effort(options.target_accept)
+    chains.warm_up(effort.target, reparametrisation)
     run = chains.sample(options.draws)
     verdict = check(run)
-    budget = chains.gradient_count + max(
-        _BUDGET_IN_FIRST_RUNS * chains.gradient_count, _BUDGET_IN_CYCLES / chains.step_cycles
-    )
+    allowance = max(_BUDGET_IN_FIRST_RUNS * chains.gradient_count, _BUDGET_IN_CYCLES / chains.step_cycles)
+    budget = chains.gradient_count + allowance
     # So few draws could not pass however long the chains ran between them.
     can_pass = options.draws >= 1.5 * FEWEST_EFFECTIVE_DRAWS_A_CHAIN
     notes: list[str] = []
     for _ in range(_MOST_REPAIRS if options.repair and can_pass else 0):
-        if verdict.ok or run.interrupted or (retuned and verdict.r_hat > _HOPELESS_R_HAT):
+        wanted = None if verdict.ok or run.interrupted else _next_effort(effort, verdict, options.chains)
+        if wanted is None:
             break
-        shortfall = (
-            2.5
-            * FEWEST_EFFECTIVE_DRAWS_A_CHAIN
-            * options.chains
-            / np.fmin(verdict.ess_bulk, verdict.ess_tail)
-        )
-        needs_tuning = verdict.divergences > 0 or (
-            not retuned and (not shortfall < 5 or verdict.saturated > 0)
-        )
-        next_target = next((t for t in _TARGETS if t > target), target) if verdict.divergences else target
-        next_thin = thin if needs_tuning and (not retuned or shortfall < 2.5) else 2 * thin
-        if not needs_tuning and shortfall > 2:
-            next_thin = thin * 2 ** math.ceil(math.log2(shortfall))
-        next_thin = min(next_thin, _MOST_THINNING)
-        cost = run.statistics[..., nuts.STEPS].sum() * (next_thin / thin) * (2.0 if needs_tuning else 1.0)
-        if chains.gradient_count + cost > budget or (next_thin == thin and next_target == target and retuned):
+        is_extension = wanted.thin > effort.thin
+        # Warm-up and smaller steps about double the cost of a run.
+        cost = run.statistics[..., nuts.STEPS].sum() * (1 if is_extension else 2)
+        if chains.gradient_count + cost > budget:
             break
         try:
-            if needs_tuning:
-                chains.warm_up(next_target, reparametrisation, effort=2)
-            more = chains.sample(
-                options.draws, thin if next_thin == 2 * thin and not needs_tuning else next_thin, "Repairing"
-            )
+            if not is_extension:
+                chains.warm_up(wanted.target, reparametrisation, effort=2)
+            more = chains.sample(options.draws, effort.thin, "Repairing")
         except KeyboardInterrupt:
             more = None
         if more is None or more.interrupted:
             return [*notes, "A repair was interrupted, so these are the draws from before it."]
-        run = _thinned(run, more) if next_thin == 2 * thin and not needs_tuning else more
-        target, thin, retuned = next_target, next_thin, retuned or needs_tuning
-        verdict = check(run)
-        changes = ["a longer warm-up"] * retuned + [f"smaller steps (target_accept {target})"] * (
-            target != options.target_accept
-        )
-        changes += [f"{thin} times as many draws, thinned"] * (thin > 1)
-        notes = [f"The first run failed its checks, so it was repeated with {' and '.join(changes)}."]
+        run, effort = _thinned(run, more) if is_extension else more, wanted
+        verdict, notes = check(run), [effort.note(options)]
     return notes

@@ -1,6 +1,6 @@
 """The checks that run after every fit, and their verdict in plain words."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,13 @@ LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE_DRAWS_A_CHAIN = 100
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.05
-# A variable with an improper prior whose draws reach this size is taken to be running away.
-_RUNAWAY = 1e12
+# Chains of at least this length whose R-hat is this large differ by more than chance.
+_TELLING_LENGTH, _FAR_APART = 100, 1.1
+# A variable with an improper prior is running away if it drifts to the first size, or reaches the second.
+_RUNAWAY, _NEAR_OVERFLOW = 1e12, 1e100
+# With fewer effective draws a chain than this, a variable is drifting.
+_ADRIFT = 5
+_DRAWS_FOR_RANKS = 100
 
 
 class ConvergenceWarning(UserWarning):
@@ -21,7 +26,7 @@ class ConvergenceWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """`problems` holds a sentence for each check that failed. The numbers are the worst over all variables."""
+    """`problems` holds a sentence for each check that failed. The numbers are the worst of any variable."""
 
     problems: tuple[str, ...] = ()
     divergences: int = 0
@@ -32,6 +37,8 @@ class Diagnostics:
     saturated: int = 0
     energy_fraction: float = float("nan")
     interrupted: bool = False
+    # Whether the fault is in the model, so that no amount of sampling would mend it.
+    is_hopeless: bool = False
 
     @property
     def ok(self) -> bool:
@@ -45,7 +52,8 @@ class Diagnostics:
         if np.isnan(self.ess_bulk):
             return "Checks passed."
         agreement = "" if np.isnan(self.r_hat) else f"R-hat at most {self.r_hat:.3f}, "
-        return f"Checks passed: {agreement}at least {min(self.ess_bulk, self.ess_tail):,.0f} effective draws, no divergences."
+        least = min(self.ess_bulk, self.ess_tail)
+        return f"Checks passed: {agreement}at least {least:,.0f} effective draws, no divergences."
 
 
 def sampled_elements(variable: Variable, chains: int) -> tuple[np.ndarray, np.ndarray]:
@@ -67,6 +75,8 @@ class _Elements:
         self._owners = [
             (v, place) for v, (_, places) in zip(variables, parts, strict=True) for place in places.tolist()
         ]
+        ends = np.cumsum([len(places) for _, places in parts]).tolist()
+        self.places = {v.name: range(a, b) for v, a, b in zip(variables, [0, *ends], ends, strict=False)}
         self.draws = np.concatenate([draws for draws, _ in parts], axis=2, dtype=float)
         self.r_hat, self.bulk, self.tail = convergence(self.draws)
         self.is_discrete = np.repeat(
@@ -88,13 +98,117 @@ def _worst(values: np.ndarray, largest: bool) -> tuple[int, float]:
     return at, float(values[at])
 
 
-def _most_telling_of_divergences(elements: _Elements, diverged: np.ndarray) -> str:
-    """The element whose values at divergent draws are most unlike its other values."""
+def _most_telling_of_divergences(elements: _Elements, diverged: np.ndarray) -> int:
+    """The element whose values at divergent draws lie furthest to one side of its other values."""
     draws = elements.draws.reshape(diverged.size, -1)
-    below = (draws[diverged.ravel()] < np.median(draws, axis=0)).mean(axis=0)
-    return elements.name(int(np.argmax(np.abs(below - 0.5) * ~elements.is_discrete)))
+    sample = draws[:: max(1, len(draws) // _DRAWS_FOR_RANKS)]
+    found = draws[np.flatnonzero(diverged)[:_DRAWS_FOR_RANKS]]
+    ranks = np.mean([np.sign(draw - sample).mean(axis=0) for draw in found], axis=0)
+    return int(np.argmax(np.nan_to_num(np.abs(ranks)) * ~elements.is_discrete))
 
 
+class _Checks:
+    """Each method gives a sentence for each fault that it finds, with the variable and the remedy."""
+
+    def __init__(self, elements: _Elements, improper: Collection[str]) -> None:
+        self.elements, self.improper = elements, improper
+        self.chains, self.length, _ = elements.draws.shape
+        self.needed = FEWEST_EFFECTIVE_DRAWS_A_CHAIN * self.chains
+        self.r_hat_at, self.r_hat = _worst(elements.r_hat, largest=True)
+        self.bulk_at, self.bulk = _worst(elements.bulk, largest=False)
+        self.tail_at, self.tail = _worst(elements.tail, largest=False)
+        self.are_far_apart = self.length >= _TELLING_LENGTH and self.r_hat > _FAR_APART
+
+    def _is_adrift(self, at: int) -> bool:
+        """Whether an element is too far from converging for chance or a short run to be the reason."""
+        is_far = self.elements.r_hat[at] > _FAR_APART or self.elements.bulk[at] < _ADRIFT * self.chains
+        return self.length >= _TELLING_LENGTH and bool(is_far)
+
+    def _remedy(self, at: int, usual: str) -> str:
+        name = self.elements.variable(at)
+        if name not in self.improper or not self._is_adrift(at):
+            return usual
+        return f"'{name}' has an improper prior, so its posterior may be improper: give it a proper prior."
+
+    def _each_chain_mixes(self, at: int) -> bool:
+        from credent.results.convergence import convergence
+
+        alone = convergence(self.elements.draws[:, :, at].T[None]).ess_bulk
+        return bool(np.median(alone) > max(20.0, self.length / 20))
+
+    def runaways(self) -> Iterator[str]:
+        elements = self.elements
+        for name in (name for name in elements.places if name in self.improper):
+            for at in elements.places[name]:
+                size = np.abs(elements.draws[..., at]).max()
+                if not size < (_RUNAWAY if self._is_adrift(at) else _NEAR_OVERFLOW):
+                    yield (
+                        f"{elements.name(at)} runs away, to {size:.1e}. '{name}' has an improper prior "
+                        "that the data do not hold in: give it a proper prior."
+                    )
+                    break
+
+    def movement(self) -> Iterator[str]:
+        elements = self.elements
+        if self.length < 4:
+            yield f"{self.length} draws a chain are too few to check. Ask for at least several hundred."
+            return
+        stuck = np.flatnonzero(np.isnan(elements.bulk) & ~elements.is_discrete)
+        overflowed = stuck[~np.isfinite(elements.draws[..., stuck]).all(axis=(0, 1))]
+        if overflowed.size:
+            yield f"{elements.name(overflowed[0])} has draws that are not finite. Give it a tighter prior."
+        elif stuck.size and stuck.size == np.count_nonzero(~elements.is_discrete):
+            yield f"{elements.name(stuck[0])} never moved. Check its prior and the scale of the data."
+
+    def agreement(self) -> Iterator[str]:
+        at = self.r_hat_at
+        if not self.r_hat > LARGEST_R_HAT:
+            return
+        if not self.are_far_apart:
+            remedy = "Ask for more draws."
+        elif self._each_chain_mixes(at):
+            remedy = (
+                "Each is steady by itself, so there are probably several modes. If they differ only in "
+                "labels or signs, keep one with .ordered() or .truncated(); if not, use priors that choose."
+            )
+        else:
+            usual = "There may be several modes, or parameters that the data confuse: use tighter priors."
+            remedy = self._remedy(at, usual)
+        yield f"The chains disagree about {self.elements.name(at)} (R-hat {self.r_hat:.3f}). {remedy}"
+
+    def precision(self) -> Iterator[str]:
+        at, least = (self.tail_at, self.tail) if self.tail < self.bulk else (self.bulk_at, self.bulk)
+        # When chains are far apart, this number only says so again, and more draws would not help.
+        if least < self.needed and not self.are_far_apart:
+            yield (
+                f"{self.elements.name(at)} has only {least:.0f} effective draws, of the {self.needed} "
+                f"needed. {self._remedy(at, 'Ask for more draws.')}"
+            )
+
+    def trajectories(self, diverged: np.ndarray, saturated: int, fraction: float) -> Iterator[str]:
+        name, slowest = self.elements.name, self.bulk_at
+        if diverged.any():
+            suspect = name(_most_telling_of_divergences(self.elements, diverged))
+            yield (
+                f"{diverged.sum()} of {diverged.size} draws diverged, so part of the posterior may be "
+                f"missing; see {suspect}. If it is the scale of other variables, fit with rewrite=True or "
+                "give it a tighter prior. If it can leave its valid range, give it a prior that cannot. "
+                "Otherwise raise target_accept."
+            )
+        if saturated > _MOST_SATURATED * diverged.size:
+            yield (
+                f"{saturated} of {diverged.size} draws reached the deepest tree allowed; {name(slowest)} "
+                f"moved slowest. {self._remedy(slowest, 'Use tighter priors, or raise max_depth.')}"
+            )
+        if fraction < _LEAST_ENERGY_FRACTION:
+            usual = "The likely cause is a funnel or a heavy tail: fit with rewrite=True, or tighten a prior."
+            yield (
+                f"The sampler moves poorly between energy levels (E-BFMI {fraction:.2f}); see "
+                f"{name(slowest)}. {self._remedy(slowest, usual)}"
+            )
+
+
+@np.errstate(all="ignore")
 def diagnose(
     variables: Sequence[Variable],
     chains: int,
@@ -106,78 +220,25 @@ def diagnose(
     """Check the draws of the sampled variables. `improper` names those whose priors are."""
     from credent.results.convergence import energy_fraction
 
-    elements = _Elements(variables, chains)
-    length = elements.draws.shape[1]
-    problems = [
-        f"Sampling was interrupted after {length} draws a chain. Run the fit again to finish."
-    ] * interrupted
-    (r_hat_at, r_hat), (bulk_at, bulk), (tail_at, tail) = (
-        _worst(values, values is elements.r_hat) for values in (elements.r_hat, elements.bulk, elements.tail)
+    checks = _Checks(_Elements(variables, chains), improper)
+    problems = [*checks.movement(), *checks.agreement(), *checks.precision()]
+    divergences, saturated, fraction = 0, 0, float("nan")
+    if "diverging" in statistics:
+        divergences = int(statistics["diverging"].sum())
+        saturated = int((statistics["tree_depth"] >= max_depth).sum())
+        fraction = _worst(energy_fraction(statistics["energy"]), largest=False)[1]
+        problems += checks.trajectories(statistics["diverging"], saturated, fraction)
+    # Whatever else fails is then only a consequence.
+    runaways = list(checks.runaways())
+    told = f"Sampling was interrupted after {checks.length} draws a chain. Run the fit again to finish."
+    return Diagnostics(
+        (*[told] * interrupted, *(runaways or problems)),
+        divergences,
+        checks.r_hat,
+        checks.bulk,
+        checks.tail,
+        saturated,
+        fraction,
+        interrupted,
+        is_hopeless=bool(runaways),
     )
-
-    def remedy(at: int, usual: str) -> str:
-        name = elements.variable(at)
-        return (
-            f"'{name}' has an improper prior, and its posterior may be improper too: give it a proper prior."
-            if name in improper
-            else usual
-        )
-
-    suspects = [
-        at for at in np.flatnonzero(~(elements.r_hat < LARGEST_R_HAT)) if elements.variable(at) in improper
-    ]
-    runaways = [at for at in suspects if not np.abs(elements.draws[..., at]).max() < _RUNAWAY]
-    stuck = np.flatnonzero(np.isnan(elements.bulk) & ~elements.is_discrete)
-    if length < 4:
-        problems.append(f"{length} draws a chain are too few to check. Ask for at least several hundred.")
-    elif runaways and r_hat > LARGEST_R_HAT:
-        at = runaways[0]
-        problems.append(
-            f"{elements.name(at)} runs away, to {np.abs(elements.draws[..., at]).max():.1e}. {remedy(at, '')}"
-        )
-    elif stuck.size and (
-        len(stuck) == len(elements.bulk) or not np.isfinite(elements.draws[..., stuck]).all()
-    ):
-        problems.append(
-            f"{elements.name(stuck[0])} never moved, or is not finite. {remedy(stuck[0], 'Check its prior and the scale of the data.')}"
-        )
-    if r_hat > LARGEST_R_HAT:
-        usual = (
-            "Ask for more draws."
-            if r_hat < 1.1
-            else "There may be several modes, or parameters that the data cannot tell apart: constrain them, or use tighter priors."
-        )
-        problems.append(
-            f"The chains disagree about {elements.name(r_hat_at)} (R-hat {r_hat:.3f}). {remedy(r_hat_at, usual)}"
-        )
-    least_at, least = (tail_at, tail) if tail < bulk else (bulk_at, bulk)
-    if least < FEWEST_EFFECTIVE_DRAWS_A_CHAIN * chains:
-        problems.append(
-            f"{elements.name(least_at)} has only {least:.0f} effective draws, of the "
-            f"{FEWEST_EFFECTIVE_DRAWS_A_CHAIN * chains} needed. {remedy(least_at, 'Ask for more draws.')}"
-        )
-    if "diverging" not in statistics:
-        return Diagnostics(tuple(problems), 0, r_hat, bulk, tail, interrupted=interrupted)
-
-    divergences, saturated = (
-        int(statistics["diverging"].sum()),
-        int((statistics["tree_depth"] >= max_depth).sum()),
-    )
-    if divergences:
-        problems.append(
-            f"{divergences} of {chains * length} draws diverged, so part of the posterior may be missing; see "
-            f"{_most_telling_of_divergences(elements, statistics['diverging'])}. Use a tighter prior on a scale, keep "
-            "parameters inside their range by their priors, or raise target_accept."
-        )
-    if saturated > _MOST_SATURATED * chains * length:
-        problems.append(
-            f"{saturated} of {chains * length} draws reached the deepest tree allowed; {elements.name(bulk_at)} moved "
-            f"slowest. {remedy(bulk_at, 'Use tighter priors, or raise max_depth.')}"
-        )
-    fraction = _worst(energy_fraction(statistics["energy"]), largest=False)[1]
-    if fraction < _LEAST_ENERGY_FRACTION:
-        problems.append(
-            f"The sampler moves poorly between energy levels (E-BFMI {fraction:.2f}); see {elements.name(bulk_at)}. "
-            f"{remedy(bulk_at, 'The likely cause is a heavy tail or a funnel: use a tighter prior on its scale.')}"
-        )
-    return Diagnostics(tuple(problems), divergences, r_hat, bulk, tail, saturated, fraction, interrupted)

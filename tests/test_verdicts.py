@@ -1,0 +1,170 @@
+"""A fit that cannot be trusted says so, names the variable and gives the remedy, with no stray warnings."""
+
+import re
+
+import numpy as np
+import pytest
+
+import credent as cr
+from credent.engines.chains import Chains
+from credent.errors import FitError
+from credent.results import diagnostics
+from credent.results.diagnostics import ConvergenceWarning
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+X = np.linspace(-1, 1, 20)
+NOISY = np.random.default_rng(0).normal(size=20)
+SEEDS = pytest.mark.parametrize("seed", range(3))
+
+
+def failure(function, seed=0, options=None, **observed):
+    """The verdict of a fit that must fail."""
+    problem = cr.model(function)().given(**observed)
+    with pytest.warns(ConvergenceWarning) as caught:
+        post = problem.fit("nuts", seed=seed, **{"rewrite": False} | (options or {}))
+    assert [warning.category for warning in caught] == [ConvergenceWarning]
+    assert not post.diagnostics.ok
+    assert "CHECKS FAILED" in str(post)
+    return str(post.diagnostics)
+
+
+def separated(m):
+    m.slope = cr.Flat()
+    m.y = cr.Bernoulli(logit=m.slope * X)
+
+
+def only_the_sum(m):
+    m.first, m.second = cr.Flat(), cr.Flat()
+    m.y = cr.Normal(m.first + m.second, sd=1, shape=20)
+
+
+def flat_scale(m):
+    m.spread = cr.HalfFlat()
+    m.y = cr.Normal(0, sd=m.spread)
+
+
+@SEEDS
+@pytest.mark.parametrize(
+    ("model", "y", "names"),
+    [(separated, 1 * (X > 0), "slope"), (only_the_sum, NOISY, "first|second"), (flat_scale, 0.3, "spread")],
+)
+def test_an_improper_posterior_is_named(model, y, names, seed):
+    assert re.search(f"'({names})' has an improper prior.*give it a proper prior", failure(model, seed, y=y))
+
+
+def test_a_hopeless_fit_is_given_up(monkeypatch):
+    runs, sample = [], Chains.sample
+    monkeypatch.setattr(Chains, "sample", lambda *arguments: runs.append(1) or sample(*arguments))
+    failure(only_the_sum, y=NOISY)
+    assert len(runs) <= 2
+
+
+def test_a_flat_prior_is_not_blamed_for_a_short_run():
+    def model(m):
+        m.mu = cr.Flat()
+        m.y = cr.Normal(m.mu, sd=1e13, shape=20)
+
+    verdict = failure(model, options={"draws": 60}, y=1e15 + 1e13 * NOISY)
+    assert "Ask for more draws" in verdict
+    assert "improper" not in verdict
+
+
+@SEEDS
+def test_several_modes_are_named(seed):
+    def model(m):
+        m.root = cr.Normal(0, sd=3)
+        m.y = cr.Normal(m.root**2, sd=1, shape=20)
+
+    # With twelve chains, all start on one side once in two thousand fits.
+    verdict = failure(model, seed, {"chains": 12}, y=4 + NOISY)
+    assert re.search(r"disagree about root.*several modes.*\.ordered\(\)", verdict)
+    assert "more draws" not in verdict
+
+
+def schools(m):
+    m.mu, m.tau = cr.Normal(0, sd=5), cr.HalfCauchy(scale=5)
+    m.theta = cr.Normal(m.mu, sd=m.tau, shape=20)
+    m.y = cr.StudentT(30, m.theta, scale=1)
+
+
+@SEEDS
+def test_a_centred_funnel_names_its_scale(seed):
+    verdict = failure(schools, seed, {"repair": False}, y=NOISY)
+    assert "tau" in verdict
+    assert "rewrite=True" in verdict
+    assert cr.model(schools)().given(y=NOISY).fit("nuts", seed=seed).diagnostics.ok
+
+
+def test_saturated_trees_are_reported():
+    verdict = failure(schools, options={"max_depth": 1, "rewrite": True, "repair": False}, y=NOISY)
+    assert re.search(r"deepest tree allowed; \w+.* moved slowest.*raise max_depth", verdict)
+
+
+@SEEDS
+def test_a_scale_that_can_go_negative_is_named(seed):
+    def model(m):
+        m.mu, m.spread = cr.Normal(0, sd=1), cr.Normal(0, sd=1)
+        m.y = cr.Normal(m.mu, sd=m.spread)
+
+    assert re.search("diverged.*see spread.*valid range", failure(model, seed, y=0.1))
+
+
+def negative_scale(m):
+    m.spread = cr.Uniform(-2, -1)
+    m.y = cr.Normal(0, sd=m.spread)
+
+
+def out_of_reach(m):
+    m.low = cr.Uniform(0, 1)
+    m.y = cr.Uniform(m.low, m.low + 0.1)
+
+
+def nan_density(m):
+    m.size = cr.HalfNormal(sd=1)
+    m.y = cr.Normal(np.log(-m.size), sd=1)
+
+
+def nan_gradient(m):
+    m.level = cr.Normal(0, sd=1)
+    m.y = cr.Normal(np.sqrt(np.abs(m.level) - np.abs(-m.level)), sd=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (negative_scale, "'y'.*sd must be positive.*prior with the right support"),
+        (out_of_reach, "'y'.*possible under the priors"),
+        (nan_density, "'y'"),
+        (nan_gradient, "derivative with respect to .*'level'.*square root"),
+    ],
+)
+def test_no_starting_point_is_explained(model, message):
+    with pytest.raises(FitError, match=f"No starting point.*{message}"):
+        cr.model(model)().given(y=5.0).fit("nuts", seed=1, rewrite=False)
+
+
+def root_of_a_normal(m):
+    m.level = cr.Normal(0, sd=1)
+    m.y = cr.Normal(np.sqrt(m.level), sd=1)
+
+
+def test_a_gradient_that_is_nan_in_places_fails_the_checks():
+    assert re.search("diverged.*see level", failure(root_of_a_normal, y=0.5))
+
+
+def test_a_repair_samples_longer_thins_and_says_so(monkeypatch):
+    monkeypatch.setattr(diagnostics, "FEWEST_EFFECTIVE_DRAWS_A_CHAIN", 600)
+    problem = cr.model(schools)().given(y=NOISY)
+    with pytest.warns(ConvergenceWarning, match="effective draws, of the 2400 needed"):
+        problem.fit("nuts", seed=1, repair=False)
+    post = problem.fit("nuts", seed=1)
+    assert post.diagnostics.ok
+    assert post["tau"].shape == (4, 1000)
+    assert any(re.search("repeated with .*times as many draws, thinned", note) for note in post.notes)
+
+
+def test_a_repair_takes_smaller_steps_and_then_gives_up():
+    with pytest.warns(ConvergenceWarning, match="diverged"):
+        post = cr.model(root_of_a_normal)().given(y=0.5).fit("nuts", seed=1, rewrite=False)
+    assert any("smaller steps" in note for note in post.notes)
