@@ -117,3 +117,14 @@ class RandomGraph:
         for _ in range(steps):
             self.nodes.append(self.pick(moves)(self.recent()))
         return [self.nodes[-1], self.recent(), self.recent()]
+
+
+def repeated_graph(seed, steps):
+    """One random graph, mostly of scalars, built many times over from neighbouring and shared variables."""
+    point, roots = Point(), []
+    shared, *own = map(point, np.random.default_rng(seed).normal(size=20))
+    for at in range(1, len(own)):
+        graph = RandomGraph(seed, 3, 2)
+        graph.shapes, graph.nodes = [(), (1,), (3,), ()], [shared, own[at - 1], own[at]]
+        roots += graph.grow(steps)
+    return point, [*roots, np.stack([root.sum() for root in roots]) ** 2]

@@ -19,7 +19,7 @@ from compiler_checks import (
 )
 from distribution_table import ROWS
 from hypothesis import given, settings, strategies
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, repeated_graph
 
 import credent as cr
 from credent.compiler.layout import Pattern, arrange
@@ -126,7 +126,7 @@ def test_steps_see_arithmetic_as_it_was_written(point):
     shared = x / 49
     outputs = [shared, np.floor(shared), x // scale, x % 49.0, x / scale == np.arange(1, 70), scale / 49 < 1]
     outputs += [x / scale - 1 < 0, tenths * 10 - np.arange(70) == 0, np.floor(0.1 * (3 * tenths) * 100)]
-    outputs += [np.floor(3.0 ** point(np.arange(20.0))), np.sign(x / 49 - 1)]
+    outputs += [np.floor(3.0 ** point(np.arange(20), "int")), np.sign(x / 49 - 1)]
     check(outputs, point, rtol=0, atol=0)
 
 
@@ -290,6 +290,11 @@ def test_a_short_last_axis_costs_one_pass_over_the_rows(likelihood, point, rng):
     assert [loop.size for loop in loops_of([term], point) if loop.size > 100] == [301]
 
 
+def test_a_short_product_can_be_broadcast_over_columns(point, rng):
+    offsets = data(rng.normal(size=(3, 5))) @ point(rng.normal(size=5))
+    check_gradient([np.exp(point(rng.normal(size=(40, 3))) + offsets).sum(-1) ** 2], point)
+
+
 # Linear algebra
 
 
@@ -442,6 +447,31 @@ def test_a_long_chain_of_scalars(point, rng):
         state = rate * state + np.where(shock > 0, shock, 0.5 * shock)
         terms.append(np.exp(-state * state))
     check_gradient([*terms, np.stack(terms) * rng.normal(size=150)], point)
+
+
+def scalar_loop(point, rng, count):
+    scale, x = point(0.3), point(rng.normal(size=count))
+    states = [point(rng.normal()) for _ in range(count)]
+    terms = [-(((new - 0.5 * old) / np.exp(scale)) ** 2) - scale for old, new in itertools.pairwise(states)]
+    terms += [np.where(s > 0, np.log(s), rng.normal() * x[at]) for at, s in enumerate(states)]
+    terms += [(x * states[0]).sum() * np.exp(scale), np.exp(states[1]), terms[0]]
+    return [*terms, np.stack([np.exp(state) for state in states]) * x, np.stack([*states, scale]) ** 2]
+
+
+def test_a_python_loop_over_scalars_costs_no_code_for_each(rng):
+    lengths = []
+    for count in (60, 180):
+        point = Point()
+        terms = scalar_loop(point, rng, count)
+        check_gradient(terms, point)
+        lengths.append(len(Program(list(point), value_and_gradient(terms, list(point))).text))
+    assert lengths[1] < 1.2 * lengths[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs_in_a_python_loop(seed):
+    point, roots = repeated_graph(seed, 8)
+    check_gradient(roots, point, rtol=1e-9, atol=1e-9)
 
 
 def test_a_long_chain_of_arrays(point, rng):

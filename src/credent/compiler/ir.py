@@ -35,7 +35,7 @@ class Module:
         return self.functions[name]
 
     def share(self, function: Function) -> str:
-        """The name by which to call a finished function. It is dropped if an earlier one has the same code."""
+        """The name by which to call a finished function. It is dropped if an earlier one is the same."""
         name = self._names_by_code.setdefault(function.code(), function.name)
         if name != function.name:
             del self.functions[function.name]
@@ -50,8 +50,8 @@ class Function:
 
     def __init__(self, module: Module, name: str, returns: str, parameters: str) -> None:
         self.module, self.name = module, name
-        self.attributes = "nounwind"
         self._returns, self._parameters = returns, parameters
+        self.is_optimised = True
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -139,7 +139,8 @@ class Function:
         return len(self._lines)
 
     def code(self) -> str:
-        return "\n".join([f"({self._parameters}) {self.attributes} {{", *self._slots, *self._lines, "}"])
+        attributes = "nounwind" if self.is_optimised else "nounwind noinline optnone"
+        return "\n".join([f"({self._parameters}) {attributes} {{", *self._slots, *self._lines, "}"])
 
     def __str__(self) -> str:
         return f"define {self._returns} @{self.name}{self.code()}"

@@ -57,14 +57,18 @@ def run_pass(module: llvm.ModuleRef, machine: llvm.TargetMachine, adder: str) ->
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
-def target_machine(processor: Processor) -> llvm.TargetMachine:
+def target_machine(processor: Processor, optimise: bool = True) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=processor.name, features=processor.features, opt=2, jit=True)
+    return target.create_target_machine(
+        cpu=processor.name, features=processor.features, opt=2 * optimise, jit=True
+    )
 
 
-def _engine(text: str, processor: Processor, code: bytes | None = None) -> llvm.ExecutionEngine:
+def _engine(
+    text: str, processor: Processor, optimise: bool, code: bytes | None = None
+) -> llvm.ExecutionEngine:
     with _lock:
-        machine = target_machine(processor)
+        machine = target_machine(processor, optimise)
         engine = llvm.create_mcjit_compiler(prepare(text, machine), machine)
         if code is not None:
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -73,10 +77,10 @@ def _engine(text: str, processor: Processor, code: bytes | None = None) -> llvm.
 
 
 @lru_cache(maxsize=64)
-def load(text: str, processor: Processor) -> llvm.ExecutionEngine:
+def load(text: str, processor: Processor, optimise: bool = True) -> llvm.ExecutionEngine:
     """Compile a module. Its code lives as long as the result is held."""
-    return _engine(text, processor)
+    return _engine(text, processor, optimise)
 
 
 def load_object(code: bytes) -> llvm.ExecutionEngine:
-    return _engine("", host(), code)
+    return _engine("", host(), True, code)

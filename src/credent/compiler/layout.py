@@ -133,7 +133,7 @@ def sort_into_runs(key: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
 def arrange(
     size: int, indices: Sequence[np.ndarray | None], uses: Sequence[int], work: int, width: int
 ) -> Layout:
-    """The cheapest of a few layouts. `uses` counts the accesses through each index; `work`, the operations."""
+    """The cheapest of a few layouts. `uses` counts accesses through each index; `work`, operations."""
 
     def layout_for(order: np.ndarray | None, starts: np.ndarray) -> Layout:
         patterns = [_pattern(index, order, starts) for index in indices]

@@ -45,7 +45,7 @@ def _flatten(value: Any, words: list[int]) -> Any:
         return value.dtype.char, value.ndim
     if isinstance(value, tuple):
         return type(value), tuple([_flatten(item, words) for item in value])
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         words += struct.unpack("q", struct.pack("d", value))
         return float
     words.append(int(value))
@@ -64,6 +64,19 @@ def helpers_of(function: Any) -> list[Any]:
             ):
                 found.append(value)
     return found
+
+
+def _constants_of(function: Any) -> list[tuple[str, Any]]:
+    """The numbers that Numba freezes into a function's code. They may be defined in another file."""
+    named = [(name, function.__globals__.get(name)) for name in function.__code__.co_names]
+    return [(name, value) for name, value in named if isinstance(value, int | float)]
+
+
+def _fields_of(types: Any) -> list[Any]:
+    """The names in the named tuples among these types, whose order is frozen too."""
+    if not isinstance(types, tuple):
+        return [getattr(types, "_fields", None)]
+    return [fields for item in types for fields in _fields_of(item)]
 
 
 @cache
@@ -101,9 +114,12 @@ class Kernel:
         self._loaded: dict[Any, tuple[Any, int, Any]] = {}
 
     def _machine_code(self, types: Any) -> bytes:
-        files = {helper.__code__.co_filename for helper in helpers_of(self.function)}
+        helpers = helpers_of(self.function)
+        files = {helper.__code__.co_filename for helper in helpers}
         files |= {__file__, str(Path(__file__).with_name("native_build.py"))}
-        digest = hashlib.sha256(repr((types, jit.host(), sys.platform)).encode())
+        identity = (self.function.__code__.co_firstlineno, self.reorder_sums, types, _fields_of(types))
+        constants = [_constants_of(helper) for helper in helpers]
+        digest = hashlib.sha256(repr((identity, constants, jit.host(), sys.platform)).encode())
         for content in sorted(Path(file).read_bytes() for file in files):
             digest.update(content)
         path = _cache_folder() / f"{self.function.__name__.strip('_')}-{digest.hexdigest()[:32]}.kernel"

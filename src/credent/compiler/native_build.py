@@ -9,17 +9,19 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload, register_jitable
+from numba import extending, types
+from numba.extending import overload, register_jitable
 from numba.np.arrayobj import populate_array
 
 from credent.compiler import jit
 from credent.compiler.native import ENTRY, call_program, helpers_of
 
 _WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
+# Its type hints describe the function that makes an intrinsic, not the intrinsic.
+intrinsic: Any = extending.intrinsic
 
 
-def _options(reorder_sums: bool) -> dict[str, Any]:
+def _options(reorder_sums: bool) -> Any:
     # Kernels allocate nothing, so they need no reference counts, which cost more than a leapfrog step.
     return {
         "_nrt": False,
@@ -62,7 +64,8 @@ def _numba_type(described: Any) -> Any:
 def _unpack(context: Any, builder: Any, type_: Any, words: Iterator[Any]) -> Any:
     """The inverse of `native._flatten`."""
     if isinstance(type_, types.BaseTuple):
-        return context.make_tuple(builder, type_, [_unpack(context, builder, item, words) for item in type_])
+        items: Any = type_
+        return context.make_tuple(builder, type_, [_unpack(context, builder, item, words) for item in items])
     if not isinstance(type_, types.Array):
         return builder.bitcast(next(words), context.get_value_type(type_))
     array = context.make_array(type_)(context, builder)

@@ -12,6 +12,7 @@ from credent.graph.clock import data_work
 from credent.graph.columns import split_columns
 from credent.graph.derivative import gradient
 from credent.graph.node import Node
+from credent.graph.rolling import roll_up
 from credent.graph.simplify import Simplifier
 from credent.graph.structural import total
 
@@ -42,7 +43,7 @@ class Program:
         self._offload = offload
         self.cycles = writer.cycles
         self.text = str(writer.module)
-        self._engine = jit.load(self.text, processor)
+        self._engine = jit.load(self.text, processor, writer.is_worth_optimising)
         self.address = self._engine.get_function_address("run")
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
 
@@ -81,7 +82,7 @@ def _each_in_its_own_memory(outputs: list[Node]) -> list[Node]:
 
 def total_of(terms: Sequence[Node]) -> Node:
     """The sum of all elements of all terms."""
-    simplify = Simplifier(split_sums=True)
+    simplify, terms = Simplifier(split_sums=True), roll_up(terms)
     return simplify(split_columns(simplify(sum((total(term) for term in terms[1:]), total(terms[0])))))
 
 

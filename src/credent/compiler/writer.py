@@ -17,7 +17,7 @@ from credent.compiler.body import element_at, safe_positions
 from credent.compiler.ir import Function, Lanes, Module
 from credent.compiler.memory import Memory
 from credent.compiler.packing import work_of
-from credent.compiler.schedule import Loop, Schedule, is_inline
+from credent.compiler.schedule import Loop, Schedule, Task, is_inline
 from credent.compiler.vector_loop import VectorLoop
 from credent.errors import FitError
 from credent.graph.node import Node
@@ -30,6 +30,7 @@ _PARAMETERS = "ptr noalias %workspace, ptr noalias %table"
 _WITH_SCALARS = f"{_PARAMETERS}, ptr noalias %scalars"
 _LONGEST_SECTION = 1500
 _MOST_INLINE_LOOPS = 12
+_MOST_INLINE_MOVES = 16
 # Scattered positions are 32-bit integers.
 _LARGEST_ARRAY = 2**31 - 1
 
@@ -62,6 +63,7 @@ class Writer:
         self.scalars: dict[Node, Lanes] = {}
         # Where each scalar that outlives its section is kept.
         self._kept: dict[Node, int] = {}
+        self._with_loops: set[Function] = set()
         schedule = Schedule(outputs)
         _require_addressable(schedule, [*inputs, *settings])
         sums = [
@@ -73,7 +75,10 @@ class Writer:
         for node in settings:
             self.memory.offset(node)
         self._emit_steps(schedule.steps, offload)
-        self.cycles += 3.0 * len(self.scalars)
+        scalar_cycles = 3.0 * len(self.scalars)
+        # If long scalar code is nearly all the work, the loops are not worth the slower compiler either.
+        self.is_worth_optimising = len(self._sections) <= 2 or 4 * self.cycles > scalar_cycles
+        self.cycles += scalar_cycles
         self._join_sections()
 
     @property
@@ -128,6 +133,8 @@ class Writer:
         for section in later:
             run.call(section.name, "void", [("ptr", "%workspace"), ("ptr", "%table"), ("ptr", "%scalars")])
         for section in self._sections:
+            # Optimising long scalar code takes far longer than it ever saves.
+            section.is_optimised = not later or section in self._with_loops
             section.do("ret void")
 
     # Loops
@@ -136,6 +143,7 @@ class Writer:
         return self._vector_loop(loop, {node: self.scalar(node) for node in loop.scalars}, is_main)
 
     def _vector_loop(self, loop: Loop, scalars: dict[Node, Lanes], is_main: bool) -> dict[Node, Lanes]:
+        self._with_loops.add(self.memory.function)
         vector_loop = VectorLoop(loop, self.memory, self._width, scalars, is_main)
         self.cycles += vector_loop.packed.layout.cycles
         return vector_loop.emit()
@@ -201,7 +209,13 @@ class Writer:
         return element_at(pointer, at), in_range
 
     def _scalar_tasks(self, loop: Loop) -> None:
-        for task in loop.tasks:
+        tasks = loop.tasks
+        for kind in ("store", "add") if len(tasks) > _MOST_INLINE_MOVES else ():
+            moves = {task: move for task in tasks if task.kind == kind and (move := self._as_move(task))}
+            if len(moves) > _MOST_INLINE_MOVES:
+                self._emit_moves(list(moves.values()), kind)
+                tasks = [task for task in tasks if task not in moves]
+        for task in tasks:
             self._compute(task.roots())
             value = operations.as_number(self.scalar(task.source))
             if task.kind == "add":
@@ -211,6 +225,33 @@ class Writer:
                 self.function.store(pointer, self.function.load(pointer) + value)
             else:
                 self.function.store(self.memory.pointer(task.target), value)
+
+    def _as_move(self, task: Task) -> tuple[int, int] | None:
+        """From where to where in the workspace a task moves a number, if that is all it does."""
+        source, start, end = task.source, 0, 0
+        while source.op in ("reshape", "expand"):
+            source = source.args[0]
+        if source.op == "take" and source.args[1].is_data:
+            source, start = source.args[0], source.args[1].value.item()
+        elif source.op != "variable":
+            return None
+        if isinstance(task.index, Node):
+            if not task.index.is_data:
+                return None
+            end = task.index.value.item()
+        return self.memory.offset(source) + start, self.memory.offset(task.target) + end
+
+    def _emit_moves(self, moves: list[tuple[int, int]], kind: str) -> None:
+        """Many scalars enter or leave an array through one loop over a list of their places."""
+        function, places = self.function, self.memory.address(np.array(moves, np.int64))
+        with function.count(0, self.memory.entry(2 * len(moves)), 2) as at:
+            source, target = (
+                element_at("%workspace", function.load(function.offset(places, place.name, "i64"), "i64"))
+                for place in (at, at + 1)
+            )
+            value = function.load(source)
+            function.store(target, function.load(target) + value if kind == "add" else value)
+        self.cycles += 2.0 * len(moves)
 
     def _call_kernel(self, node: Node) -> None:
         self._end_long_section()

@@ -33,6 +33,7 @@ def _is_pointwise(node: Node) -> bool:
 def _is_data_product(node: Node) -> bool:
     return (
         node.op == "matmul"
+        and node.ndim == 2
         and node.args[0].is_data
         and not any(node.attr)
         and node.args[1].size <= _MOST_WEIGHTS

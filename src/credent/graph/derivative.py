@@ -40,12 +40,19 @@ def _zero_where_unused(node: Node, cotangent: Node, part: Node) -> Node:
     return np.where(is_used, part, 0.0)
 
 
+def _may_share(part: Node) -> bool:
+    """Overlapping slices, as in x[1:] - x[:-1], would wait for each other's stores in a shared array."""
+    return part.op == "scatter" and not part.size < 2 * part.args[0].size <= 2 * part.size
+
+
 def _added(parts: list[Node]) -> Node:
     """Scatters share one array, or picking n elements one at a time would cost n arrays of zeros."""
-    scatters = [part for part in parts if part.op == "scatter"]
+    if len(parts) == 1:
+        return parts[0]
+    scatters = [part for part in parts if _may_share(part)]
     if len(scatters) > 1:
-        merged = scatter([pair for part in scatters for pair in scatter_parts(part)], scatters[0].shape)
-        parts = [merged, *(part for part in parts if part.op != "scatter")]
+        merged = scatter([pair for part in scatters for pair in scatter_parts(part)], parts[0].shape)
+        parts = [merged, *(part for part in parts if not _may_share(part))]
     return sum(parts[1:], parts[0])
 
 

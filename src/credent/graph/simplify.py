@@ -10,6 +10,7 @@ the two. Where rounding itself would show, `exactness` keeps the arithmetic as w
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,6 +42,8 @@ class Simplifier:
         self._unique: dict[Any, Node] = {}
         self._arrays: dict[Any, list[Node]] = {}
         self._totals: dict[Node, Node] = {}
+        # For an array of data that repeats one number, as many a cotangent does: that number.
+        self._repeated: dict[Node, Node] = {}
 
     def __call__(self, root: Node) -> Node:
         return self.together([root])[0]
@@ -69,17 +72,22 @@ class Simplifier:
     # Making nodes
 
     def _data(self, value: Any) -> Node:
-        value = np.asarray(value)
-        if not value.shape:
-            key = ("number", value.dtype, value.tobytes())
+        if isinstance(value, int | float) or not value.shape:
+            number = value if isinstance(value, int | float) else value.item()
+            # Python holds 1, 1.0 and True equal, and 0.0 and -0.0.
+            key = (type(number), number, math.copysign(1, number))
             return self._unique[key] if key in self._unique else self._unique.setdefault(key, data(value))
         with data_work:
-            fingerprint = value.flat[:: 1 + value.size // _FINGERPRINT_LENGTH].tobytes()
+            sample = value.flat[:: 1 + value.size // _FINGERPRINT_LENGTH]
+            fingerprint = sample.tobytes()
             alike = self._arrays.setdefault((value.shape, value.dtype, fingerprint), [])
             for node in alike:
                 if node.value is value or np.array_equal(node.value, value):
                     return node
             alike.append(data(value))
+            first = value.flat[:1]
+            if value.size and fingerprint == first.tobytes() * len(sample) and (value == first[0]).all():
+                self._repeated[alike[-1]] = self._data(first.reshape(()))
             return alike[-1]
 
     def _node(
@@ -118,6 +126,7 @@ class Simplifier:
         shape = _common_shape(args)
         if shape:
             args = [arg.args[0] if arg.op == "expand" else arg for arg in args]
+            args = [self._repeated.get(arg, arg) for arg in args]
             args = [self._reshape(arg, ()) if arg.size == 1 and arg.shape else arg for arg in args]
         result, attr = None, None
         if not all(arg.is_data for arg in args):
@@ -162,7 +171,12 @@ class Simplifier:
     def _exact_power(self, x: Node, exponent: Node) -> Node | None:
         if exponent.equals(2):
             return self._apply("multiply", x, x, exact=True)
-        return self._apply("sqrt", x) if exponent.equals(0.5) else None
+        # Only whole powers land on a step often enough to be worth the C library's call in every lane.
+        return (
+            self._simplify_power(x, exponent)
+            if exponent.kind == "float" or exponent.size == 1 and exponent.is_data
+            else None
+        )
 
     # Scalar factors
 
@@ -200,10 +214,7 @@ class Simplifier:
             b.is_data or b.size < a.size or _is_gather(b) or not a.shape and (b.shape or not a.is_data)
         )
         if is_worth_inverting and not a.equals(1):
-            reciprocal = self._apply("divide", 1.0, b)
-            with data_work:
-                overflows = reciprocal.is_data and (np.isinf(reciprocal.value) & (b.value != 0)).any()
-            return None if overflows else self._times(a, reciprocal)
+            return None if _has_subnormals(b) else self._times(a, self._apply("divide", 1.0, b))
         (factor_a, rest_a), (factor_b, rest_b) = self._factor(a), self._factor(b)
         if factor_a is None and factor_b is None:
             return None
@@ -272,7 +283,7 @@ class Simplifier:
 
     def _simplify_logical_and(self, a: Node, b: Node) -> Node | None:
         for known, other in ((a, b), (b, a)):
-            if known.is_data and other.kind == "bool" and known.value.all():
+            if known.equals(1) and other.kind == "bool":
                 return other
         return None
 
@@ -316,7 +327,8 @@ class Simplifier:
         if not known.is_data:
             return index
         with data_work:
-            if index.size and not 0 <= known.value.min() <= known.value.max() < size:
+            ends = (known.value.min(), known.value.max()) if known.size > 1 else known.value.ravel().tolist()
+            if index.size and not all(0 <= end < size for end in ends):
                 raise IndexError(f"A position lies outside an array of {size} elements.")
             if known is index and index.value.dtype == np.int64:
                 return index
@@ -408,6 +420,16 @@ def _is_gather(x: Node) -> bool:
 def _ends_in_log(addition: Node) -> bool:
     """Softplus does. Its logarithms are cheaper to sum on their own."""
     return addition.args[1].op == "log1p"
+
+
+def _has_subnormals(x: Node) -> bool:
+    """Their reciprocals overflow."""
+    if not x.is_data or x.kind != "float":
+        return False
+    if x.size == 1:
+        return 0 < abs(x.value.item()) < sys.float_info.min
+    with data_work:
+        return bool(((abs(x.value) < sys.float_info.min) & (x.value != 0)).any())
 
 
 def _may_scale(factor: Node, indices: Sequence[Node], size: int) -> bool:

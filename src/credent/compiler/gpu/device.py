@@ -20,8 +20,8 @@ def require_gpu() -> Any:
         import cupy
     except ImportError:
         raise FitError(
-            'device="gpu" needs CuPy, which is not installed. Install the build for your CUDA version, such as '
-            'cupy-cuda12x or cupy-cuda13x, or use device="cpu".'
+            'device="gpu" needs CuPy, which is not installed. Install the build for your CUDA version, '
+            'such as cupy-cuda12x or cupy-cuda13x, or use device="cpu".'
         ) from None
     try:
         cupy.cuda.runtime.free(0)

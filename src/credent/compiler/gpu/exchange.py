@@ -45,7 +45,8 @@ def obstacle(loop: Loop) -> str | None:
     if any(node.size >= loop.size for node in moved):
         return (
             "it needs an unknown or an intermediate result for every row, such as a latent variable a row, a "
-            "cumulative sum or a product with a matrix of unknowns, and moving those would cost more than it saves"
+            "cumulative sum or a product with a matrix of unknowns, and moving those would cost more than "
+            "it saves"
         )
     return "it indexes by a random value" if any(is_random(task.index) for task in loop.tasks) else None
 
@@ -70,7 +71,7 @@ def _set_flag(function: Function, pointer: str, value: int) -> None:
 
 
 def _server_code() -> str:
-    """`serve(flags, batch, chains)` lowers the flags of the last batch, gathers the next, and gives its size."""
+    """`serve(flags, batch, chains)` lowers the last batch's flags, gathers the next, and gives its size."""
     module = Module()
     function = module.function("serve", "i64", "ptr %flags, ptr %batch, i64 %chains")
     chains, zero = function.integer("%chains"), function.integer(0)

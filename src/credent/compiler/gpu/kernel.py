@@ -98,7 +98,7 @@ class _Thread:
 
 
 class LoopKernel(Body):
-    """Partial sums go to three arrays: one entry a thread block, a piece of a run, or a row, for each task."""
+    """Partial sums go to three arrays: an entry a thread block, a piece of a run, or a row."""
 
     def __init__(self, loop: Loop, packed: PackedLoop) -> None:
         self.loop, self.packed = loop, packed
