@@ -17,7 +17,6 @@ from credent import distributions as d
 from credent.distributions.base import Distribution
 from credent.distributions.support import Interval
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
-from credent.graph.elementwise import hold
 from credent.graph.evaluate import evaluate_once
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import plain, positions
@@ -239,6 +238,7 @@ def integrate(sites: Sites, groups: Groups) -> None:
     else:
         record.normals = [variable("noise", (groups.count,)) for _ in groups.mode]
         record.expressions = groups.draw(list(record.normals))
-    # The density is flat at its mode, so no derivative need pass through the mode.
-    fix_at(sites, members, groups.values([hold(mode) for mode in groups.mode]))
+    # In exact arithmetic no derivative need pass through the mode. With data far from zero, that path is
+    # what cancels the rounding in the mode, and without it the gradient is noise.
+    fix_at(sites, members, groups.values(groups.mode))
     sites.eliminated.append(record)

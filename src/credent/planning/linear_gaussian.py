@@ -29,6 +29,8 @@ from credent.planning.structure import NoSuchForm, linear_part, monomial
 # The most unknowns in a block, with one kind of scale and with two, and the most entries in its rows.
 _MOST_UNKNOWNS = (1500, 300)
 _MOST_ENTRIES = 2e7
+# The most other unknowns, such as an intercept with a Student prior, that the block's means may hold.
+_MOST_OUTSIDE = 8
 _NEGLIGIBLE = 1e-13
 
 
@@ -69,33 +71,33 @@ def _split_scale(site: Site) -> tuple[Hashable, Node, Site]:
     raise NoSuchForm
 
 
-def _is_usable(site: Site, block: set[Node]) -> bool:
-    """Whether a site is Gaussian, with a mean that is affine in the block and depends on nothing else."""
-    if type(site.distribution) is d.Flat:
-        return True
+def _is_linear(site: Site) -> bool:
+    """Whether a site is Gaussian, with a mean that is affine in all its variables, and a scalar scale."""
     try:
-        difference, spread = deviation(site)
-        if not block.issuperset(variables_in([difference])) or not block.isdisjoint(variables_in(spread)):
-            return False
-        linear_part(difference, {node: node for node in variables_in([difference])})
-        _split_scale(site)
+        if type(site.distribution) is not d.Flat:
+            difference, _ = deviation(site)
+            linear_part(difference, {node: node for node in variables_in([difference])})
+            _split_scale(site)
     except NoSuchForm:
         return False
     return True
 
 
 def blocks(sites: Sites) -> Iterator[list[Site]]:
-    """The largest connected sets of variables that occur only in usable sites."""
+    """The largest connected sets of variables that occur only in the means of linear Gaussian sites."""
     kinds = (d.Normal, d.Flat, d.MultivariateNormal)
     block = {
         s.value for s in sites.latents if type(s.distribution) in kinds and s.known is None and s.value.size
     }
     block -= {node for _, factor in sites.factors for node in sites.parents_of(factor)}
     touched = {site: site.parents | {site.value} for site in sites.latents + sites.likelihoods}
-    while spoiled := [
-        nodes for s, nodes in touched.items() if not block.isdisjoint(nodes) and not _is_usable(s, block)
-    ]:
-        block = block.difference(*spoiled)
+    for site, nodes in touched.items():
+        if not block.isdisjoint(nodes) and type(site.distribution) is not d.Flat:
+            block -= set(variables_in(deviation(site)[1])) if _is_linear(site) else nodes
+    # Integrating out the parent of a variable that stays would tie that variable's elements together.
+    for site in reversed(sites.latents):
+        if site.value not in block:
+            block -= site.parents
     leader = {node: node for node in block}
 
     def root(node: Node) -> Node:
@@ -113,8 +115,8 @@ def blocks(sites: Sites) -> Iterator[list[Site]]:
     yield from components.values()
 
 
-def _matrix(kind: _Kind, columns: dict[Node, slice], size: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """A and b, and the log density of the sites at zero residual."""
+def _table(kind: _Kind, columns: dict[Node, slice], size: int) -> tuple[np.ndarray, float]:
+    """The rows' coefficients with b as a last column, and the log density of the sites at zero residual."""
     parts, constant = [], 0.0
     for site in kind.sites:
         rows = residuals(site)
@@ -131,8 +133,7 @@ def _matrix(kind: _Kind, columns: dict[Node, slice], size: int) -> tuple[np.ndar
             table[:, size] = -evaluate([rows], {node: np.zeros((1, *node.shape)) for node in used})[0][0]
         parts.append(table)
         constant += _log_peak(site)
-    stacked = np.concatenate(parts)
-    return stacked[:, :size], stacked[:, size], constant
+    return np.concatenate(parts), constant
 
 
 def _log_peak(site: Site) -> float:
@@ -154,19 +155,25 @@ def _count(kind: _Kind) -> float:
 
 @dataclass
 class _Basis:
-    """u = centre + to_variables @ v, and kind k's squares are |stretch[k] v - target[k]|² + rest[k]."""
+    """u = centre + to_variables @ v, and kind k's squares are |stretch[k] v - target[k]|² + |rest[k]|².
+
+    `centre`, `target` and `rest` have a column for each column of the right-hand side.
+    """
 
     centre: np.ndarray
     to_variables: np.ndarray
     triangle: np.ndarray
     stretch: list[np.ndarray]
     target: list[np.ndarray]
-    rest: list[float]
+    rest: list[np.ndarray]
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(np.abs(np.diag(self.triangle))).sum())
 
 
-def _diagonalise(matrices: Sequence[np.ndarray], rights: Sequence[np.ndarray]) -> _Basis:
-    stacked, right = np.concatenate(matrices), np.concatenate(rights)
-    size = stacked.shape[1]
+def _diagonalise(tables: Sequence[np.ndarray], size: int) -> _Basis:
+    stacked, right = np.split(np.concatenate(tables), [size], axis=1)
     # Householder's method is accurate row by row if the largest rows come first.
     order = np.argsort(-np.abs(stacked).max(axis=1), kind="stable")
     sorted_q, triangle = np.linalg.qr(stacked[order])
@@ -180,8 +187,9 @@ def _diagonalise(matrices: Sequence[np.ndarray], rights: Sequence[np.ndarray]) -
     inverse = np.linalg.inv(triangle)
     centre = inverse @ (q.T @ right)
     centre += inverse @ (q.T @ (right - stacked @ centre))
-    errors = np.split(right - stacked @ centre, [len(rights[0])])[: len(rights)]
-    parts = np.split(q, [len(rights[0])])[: len(rights)]
+    parts, errors = (
+        np.split(rows, [len(tables[0])])[: len(tables)] for rows in (q, right - stacked @ centre)
+    )
     turn = np.eye(size)
     if len(parts) == 2:
         # The smaller part's singular values are the ones that rounding would otherwise swamp.
@@ -191,88 +199,131 @@ def _diagonalise(matrices: Sequence[np.ndarray], rights: Sequence[np.ndarray]) -
     for part, error in zip(parts, errors, strict=True):
         turned = part @ turn
         lengths = np.linalg.norm(turned, axis=0)
-        is_real = lengths > 4e-16 * np.sqrt(size)
+        # A part with few rows has only as many directions. In the others, what shows is rounding.
+        is_real = (lengths > 1e-15) & (lengths >= np.sort(lengths)[-min(len(part), size)])
         units = turned * np.divide(1.0, lengths, out=np.zeros(size), where=is_real)
         target = units.T @ error
+        rest = (error - units @ target) * (len(part) > is_real.sum())
+        # An outside variable that the block can mimic must be left with no information, not with rounding.
+        rest[:, :-1] *= np.linalg.norm(rest[:, :-1], axis=0) > _NEGLIGIBLE * np.linalg.norm(
+            right[:, :-1], axis=0
+        )
         basis.stretch.append(lengths * is_real)
         basis.target.append(target)
-        basis.rest.append(float(np.sum((error - units @ target) ** 2)) if len(error) > is_real.sum() else 0.0)
+        basis.rest.append(np.linalg.qr(rest, mode="r"))
     return basis
 
 
-def _as_prior(members: list[Site], basis: _Basis, scale: Node) -> Sites:
-    """Flat priors, and a normal observation of R u that carries all that is known."""
-    joined = np.concatenate([plain(site.value, (site.value.size,)) for site in members])
-    law = d.Normal(basis.triangle @ (joined - basis.centre), sd=scale)
-    observed = replace(members[0], distribution=law, value=data(np.zeros(len(basis.centre))))
-    volume = data(np.log(np.abs(np.diag(basis.triangle))).sum())
-    return Sites(
-        [replace(site, distribution=d.Flat()) for site in members], [observed], [(members[0].item, volume)]
-    )
+def _joined(nodes: Sequence[Node]) -> Node:
+    return np.concatenate([plain(node, (node.size,)) for node in nodes])
+
+
+class _Block:
+    """A block's distribution given its scales, and given the few `outside` variables in its means."""
+
+    def __init__(self, sites: Sites, members: list[Site]) -> None:
+        self.members, inside = members, dict.fromkeys(site.value for site in members)
+        self.involved = [
+            s for s in dict.fromkeys(members + sites.users(inside)) if type(s.distribution) is not d.Flat
+        ]
+        by_key: dict[Hashable, _Kind] = {}
+        for site in self.involved:
+            key, scale, unit = _split_scale(site)
+            by_key.setdefault(key, _Kind(scale, [])).sites.append(unit)
+        self.kinds = list(by_key.values())
+        self.outside = [
+            node for node in variables_in(deviation(site)[0] for site in self.involved) if node not in inside
+        ]
+        edges = np.cumsum([0, *(node.size for node in (*inside, *self.outside))]).tolist()
+        self.columns = {node: slice(*edges[at : at + 2]) for at, node in enumerate((*inside, *self.outside))}
+        self.size = edges[len(inside)]
+        if not 0 < len(self.kinds) <= 2 or self.size > _MOST_UNKNOWNS[len(self.kinds) - 1]:
+            raise NoSuchForm
+        entries = edges[-1] * sum(site.value.size for site in self.involved)
+        if edges[-1] - self.size > _MOST_OUTSIDE or entries > _MOST_ENTRIES:
+            raise NoSuchForm
+        tables, peaks = zip(*(_table(kind, self.columns, edges[-1]) for kind in self.kinds), strict=True)
+        with data_work:
+            self.basis = _diagonalise(tables, self.size)
+        self.log_peak, self.centre = sum(peaks), self.at_outside(self.basis.centre)
+        # What the kinds' disagreement costs, and the mode and spread in the diagonal basis.
+        self.factors: list[Node] = []
+        self.mode, self.spread = data(np.zeros(self.size)), self.kinds[0].scale * np.ones(self.size)
+        if len(self.kinds) == 2:
+            self._weigh_two_kinds()
+
+    def at_outside(self, columns: np.ndarray) -> Node:
+        return (
+            columns[:, -1] - columns[:, :-1] @ _joined(self.outside) if self.outside else data(columns[:, -1])
+        )
+
+    def _weigh_two_kinds(self) -> None:
+        (c, s), (target_c, target_s) = (
+            [lengths[:, None] for lengths in self.basis.stretch],
+            self.basis.target,
+        )
+        first, second = (1.0 / (kind.scale * kind.scale) for kind in self.kinds)
+        precision = first * c[:, 0] ** 2 + second * s[:, 0] ** 2
+        self.mode = (
+            first * self.at_outside(c * target_c) + second * self.at_outside(s * target_s)
+        ) / precision
+        self.spread = 1.0 / np.sqrt(precision)
+        gap = self.at_outside(s * target_c - c * target_s)
+        self.factors = [
+            -0.5 * (first * second) * (gap * gap / precision),
+            LOG_ROOT_TWO_PI - 0.5 * np.log(precision),
+        ]
+
+    def leftovers(self) -> Iterator[Site]:
+        """What the rows still say about the scales and the outside variables."""
+        for kind, rest in zip(self.kinds, self.basis.rest, strict=True):
+            template, rows = replace(kind.sites[-1], weight=None), rest[: rest.shape[1] - 1]
+            if len(rows):
+                law = d.Normal(rows[:, :-1] @ _joined(self.outside), sd=kind.scale)
+                yield replace(template, distribution=law, value=data(rows[:, -1]))
+            count = _count(kind) - len(rows) - self.size * (len(self.kinds) == 1)
+            yield replace(
+                template,
+                distribution=Residuals(kind.scale, count),
+                value=data(np.sum(rest[len(rows) :, -1] ** 2)),
+            )
+
+    def part_of(self, values: Node, node: Node) -> Node:
+        return plain(values[self.columns[node]], node.shape)
+
+    def marginal(self, node: Node) -> d.Normal:
+        to_variables = self.basis.to_variables
+        if len(self.kinds) == 1:
+            mean, sd = self.centre, self.kinds[0].scale * np.linalg.norm(to_variables, axis=1)
+        else:
+            mean, sd = self.centre + to_variables @ self.mode, np.sqrt(to_variables**2 @ self.spread**2)
+        return d.Normal(self.part_of(mean, node), sd=self.part_of(sd, node))
+
+    def as_prior(self) -> Sites:
+        """With one kind of scale: flat priors, and a normal observation of R u that carries all that is known."""
+        gaps, first = _joined([site.value for site in self.members]) - self.centre, self.members[0]
+        law = d.Normal(self.basis.triangle @ gaps, sd=self.kinds[0].scale)
+        flat = [replace(site, distribution=d.Flat()) for site in self.members]
+        observed = replace(first, distribution=law, value=data(np.zeros(self.size)))
+        return Sites(flat, [observed], [(first.item, data(self.basis.log_volume))])
 
 
 def integrate(sites: Sites, members: list[Site]) -> None:
     """Raises NoSuchForm, and changes nothing, if the block is too large or its posterior is improper."""
-    involved = [
-        s
-        for s in dict.fromkeys(members + sites.users({s.value for s in members}))
-        if type(s.distribution) is not d.Flat
-    ]
-    by_key: dict[Hashable, _Kind] = {}
-    for site in involved:
-        key, scale, unit = _split_scale(site)
-        by_key.setdefault(key, _Kind(scale, [])).sites.append(unit)
-    kinds, edges = list(by_key.values()), np.cumsum([0, *(site.value.size for site in members)]).tolist()
-    size, columns = edges[-1], {site.value: slice(*edges[at : at + 2]) for at, site in enumerate(members)}
-    if not 0 < len(kinds) <= 2 or size > _MOST_UNKNOWNS[len(kinds) - 1]:
-        raise NoSuchForm
-    if size * sum(site.value.size for site in involved) > _MOST_ENTRIES:
-        raise NoSuchForm
-    matrices, rights, peaks = zip(*(_matrix(kind, columns, size) for kind in kinds), strict=True)
-    with data_work:
-        basis = _diagonalise(matrices, rights)
-
-    first, counts = members[0], [_count(kind) for kind in kinds]
-    constant = sum(peaks) + sum(counts) * LOG_ROOT_TWO_PI - np.log(np.abs(np.diag(basis.triangle))).sum()
-    sites.remove(members + involved)
-    if len(kinds) == 1:
-        counts[0] -= size
-        mode, spread = data(np.zeros(size)), kinds[0].scale * np.ones(size)
-    else:
-        (c, s), (target_c, target_s) = basis.stretch, basis.target
-        first_weight, second_weight = (1.0 / (kind.scale * kind.scale) for kind in kinds)
-        precision = first_weight * c**2 + second_weight * s**2
-        mode = (first_weight * (c * target_c) + second_weight * (s * target_s)) / precision
-        conflict = (first_weight * second_weight) * (s * target_c - c * target_s) ** 2 / precision
-        spread, constant = 1.0 / np.sqrt(precision), constant + size * LOG_ROOT_TWO_PI
-        sites.factors.append((first.item, -0.5 * (conflict + np.log(precision))))
-    sites.factors.append((first.item, data(constant)))
-    for kind, count, rest in zip(kinds, counts, basis.rest, strict=True):
-        sites.likelihoods.append(
-            replace(kind.sites[-1], distribution=Residuals(kind.scale, count), value=data(rest), weight=None)
-        )
-
-    def part_of(values: Node, node: Node) -> Node:
-        return plain(values[columns[node]], node.shape)
-
-    def marginal(node: Node) -> d.Normal:
-        sds = (
-            np.sqrt(basis.to_variables**2 @ (spread * spread))
-            if len(kinds) == 2
-            else kinds[0].scale * np.linalg.norm(basis.to_variables, axis=1)
-        )
-        mean = data(basis.centre) if len(kinds) == 1 else basis.centre + basis.to_variables @ mode
-        return d.Normal(part_of(mean, node), sd=part_of(sds, node))
-
-    noise = variable("noise", (size,))
-    drawn = basis.centre + basis.to_variables @ (mode + spread * noise)
+    block, nodes = _Block(sites, members), [site.value for site in members]
+    constant = block.log_peak + sum(map(_count, block.kinds)) * LOG_ROOT_TWO_PI - block.basis.log_volume
+    sites.remove(members + block.involved)
+    sites.factors += [(members[0].item, factor) for factor in [*block.factors, data(constant)]]
+    sites.likelihoods += block.leftovers()
+    noise = variable("noise", (block.size,))
+    drawn = block.centre + block.basis.to_variables @ (block.mode + block.spread * noise)
     sites.eliminated.append(
         Elimination(
-            list(columns),
-            "jointly Gaussian" if size > 1 else "Gaussian",
-            expressions={node: part_of(drawn, node) for node in columns},
+            nodes,
+            "jointly Gaussian" if block.size > 1 else "Gaussian",
+            expressions={node: block.part_of(drawn, node) for node in nodes},
             normals=[noise],
-            conditionals={node: partial(marginal, node) for node in columns},
-            as_prior=partial(_as_prior, members, basis, kinds[0].scale) if len(kinds) == 1 else None,
+            conditionals={node: partial(block.marginal, node) for node in nodes},
+            as_prior=block.as_prior if len(block.kinds) == 1 else None,
         )
     )

@@ -22,7 +22,7 @@ from credent.planning.rows import Flattener, cells_of
 from credent.planning.sites import Site
 from credent.planning.structure import NoSuchForm
 
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 4
 _MOST_COLUMNS = 1000
 _NUMBERS_IN_A_SLAB = 1 << 15
 
