@@ -17,7 +17,7 @@ from credent.graph.node import variable
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def sample(log_density, size, draws):
+def sample(log_density, size, draws, target=0.8):
     """The engine alone, on a function of one vector. Gives the draws and the kind of metric."""
     x = variable("x", (size,))
     program = Program([x], value_and_gradient([log_density(x)], [x]))
@@ -25,7 +25,7 @@ def sample(log_density, size, draws):
         chains = Chains(program, np.random.SeedSequence(1).spawn(5), workers, max_depth=10)
         starts = chains.rng.uniform(-2, 2, (4, size))
         chains.start_at(starts, chains.evaluate(starts)[1])
-        chains.warm_up(0.8, None)
+        chains.warm_up(target, None)
         return chains.sample(draws).draws, chains.metric
 
 
@@ -79,6 +79,14 @@ def test_a_curved_target_has_no_bias():
     found, _ = sample(lambda x: -0.5 * x[0] ** 2 - 0.5 * (x[1] - 0.3 * x[0] ** 2) ** 2, 2, 300_000)
     assert_moments(found, [0.0, 0.3], [1.0, 1.18])
     assert_mean(found[..., 0] ** 2 * found[..., 1], 0.9)
+
+
+def test_steps_that_are_split_in_a_narrow_neck_leave_no_bias():
+    # Steps this long are rough in most of the neck, and without splitting they would never enter it.
+    found, _ = sample(lambda x: -0.5 * (x[0] ** 2 + (x[1] * np.exp(-x[0])) ** 2) - x[0], 2, 500_000, 0.6)
+    assert_moments(found[..., 0], 0.0, 1.0)
+    assert_moments(found[..., 1] * np.exp(-found[..., 0]), 0.0, 1.0)
+    assert_mean(found[..., 0] < -2.5, stats.norm.cdf(-2.5))
 
 
 def test_bounded_variables_match_their_closed_forms():

@@ -2,6 +2,8 @@
 
 It is multinomial NUTS (Betancourt, arXiv 1701.02434) with U-turn checks across the joins of subtrees.
 The metric is a change of coordinates, x = origin + L z, so the dynamics themselves have unit mass.
+A step that meets a stiff region is taken again in smaller parts, which costs nothing anywhere else. That
+is the idea of WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu), here kept for the rare step that would diverge.
 """
 
 import math
@@ -14,11 +16,14 @@ from credent.engines.random import fill_normal, uniform
 
 MAX_DEPTH = 15
 DIVERGENT_ENERGY = 1000.0
+# A step that changes the energy by more than this is split, into at most this many parts.
+_ROUGH_ENERGY, _MOST_PARTS = 6.0, 16
 
 # The vectors of a point on a trajectory, all in whitened coordinates.
 POSITION, MOMENTUM, GRADIENT = range(3)
 # A trajectory holds two points for each unfinished subtree, its two ends, two proposals and a new point.
 POINTS = 2 * MAX_DEPTH + 8
+_SPARE_POINT = POINTS - 1
 
 # The columns of a run's statistics.
 LOG_DENSITY, ENERGY, ACCEPTANCE, STEP_SIZE, STEPS, DEPTH, DIVERGED = range(7)
@@ -117,6 +122,47 @@ def _leapfrog(
     return density.workspace[density.output], 0.5 * kinetic
 
 
+def _in_parts(
+    density: Density, coordinates: Coordinates, state: State, old: int, new: int, step: float, parts: int
+) -> tuple[float, float]:
+    value = kinetic = 0.0
+    for part in range(parts):
+        start = state.points[new if part else old]
+        value, kinetic = _leapfrog(
+            density, coordinates, state.position, start, state.points[new], step / parts
+        )
+    return value, kinetic
+
+
+def _split_step(
+    density: Density,
+    coordinates: Coordinates,
+    state: State,
+    old: int,
+    new: int,
+    step: float,
+    energy: float,
+    out: np.ndarray,
+) -> tuple[float, float, bool]:
+    """Take a rough step again, in the fewest parts that keep the energy, or else in the most allowed.
+
+    The last result says whether the way back would be split alike. If not, the step breaks detailed
+    balance, and the trajectory must end before it.
+    """
+    parts, value, kinetic = 1, math.nan, 0.0
+    while parts < _MOST_PARTS and not abs(kinetic - value - energy) <= _ROUGH_ENERGY:
+        parts *= 2
+        value, kinetic = _in_parts(density, coordinates, state, old, new, step, parts)
+        out[STEPS] += parts
+    while parts > 1:
+        parts //= 2
+        back_value, back_kinetic = _in_parts(density, coordinates, state, new, _SPARE_POINT, -step, parts)
+        out[STEPS] += parts
+        if abs(back_kinetic - back_value - (kinetic - value)) <= _ROUGH_ENERGY:
+            return value, kinetic, False
+    return value, kinetic, True
+
+
 def _turned(points: np.ndarray, start: int, end: int, step: float) -> bool:
     """Whether the path from one point to a later one has begun to double back."""
     z0, p0, z1, p1 = (
@@ -163,7 +209,8 @@ def _transition(
         points[0, POSITION, i] = 0.0
         start_energy += 0.5 * momentum[i] * momentum[i]
     left = right = chosen = depth = steps = 0
-    weight, energy, acceptance = 1.0, start_energy, 0.0
+    weight, acceptance = 1.0, 0.0
+    energy = left_energy = right_energy = start_energy
     # A chain that starts far away gathers enough speed to fly past the posterior and far out on the other
     # side. So in the first window of warm-up, a move that has climbed this high stops at its summit.
     high = log_density + _LONG_CLIMB + size if settings.tuning == TUNE_STEP_AND_SCALE else math.inf
@@ -176,7 +223,7 @@ def _transition(
         # Subtrees merge as the digits of a binary counter carry. Each row of `subtrees` holds the first
         # point, the last point, and a bit mask of the points that this row and those below it need.
         subtrees[0, 2] = (1 << left) | (1 << right) | (1 << chosen)
-        top, tip, candidate = 0, near, near
+        top, tip, candidate, tip_energy = 0, near, near, right_energy if forward else left_energy
         new_weight = candidate_log_density = candidate_energy = 0.0
         for leaf in range(1 << depth):
             new, taken = 0, subtrees[top, 2] | (1 << candidate)
@@ -187,17 +234,23 @@ def _transition(
             if before > high and not value > before:
                 chosen, log_density, finished = tip, before, True
                 break
-            tip, steps = new, steps + 1
-            gain = start_energy - (kinetic - value)
+            is_reversible = True
+            # Warm-up must see rough steps as they are, to tune their size.
+            if settings.tuning == TUNE_NOTHING and not abs(kinetic - value - tip_energy) <= _ROUGH_ENERGY:
+                value, kinetic, is_reversible = _split_step(
+                    density, coordinates, state, tip, new, step, tip_energy, out
+                )
+            tip, tip_energy, steps = new, kinetic - value, steps + 1
+            gain = start_energy - tip_energy
             diverged = not -DIVERGENT_ENERGY < gain < math.inf
-            finished = diverged or halt[0] != 0
+            finished = diverged or not is_reversible or halt[0] != 0
             if finished:
                 break
             leaf_weight = math.exp(min(gain, 600.0))
             acceptance += min(leaf_weight, 1.0)
             new_weight += leaf_weight
             if leaf == 0 or uniform(rng) * new_weight < leaf_weight:
-                candidate, candidate_log_density, candidate_energy = new, value, kinetic - value
+                candidate, candidate_log_density, candidate_energy = new, value, tip_energy
             first, carry = new, leaf
             while carry & 1 and not finished:
                 finished = _turned_on_joining(points, subtrees[top, 0], subtrees[top, 1], first, new, step)
@@ -215,6 +268,7 @@ def _transition(
         weight += new_weight
         finished = _turned_on_joining(points, far, near, subtrees[1, 0], tip, step)
         left, right = (left, tip) if forward else (tip, right)
+        left_energy, right_energy = (left_energy, tip_energy) if forward else (tip_energy, right_energy)
 
     moved = points[chosen, POSITION]
     _stretch(coordinates.directions, coordinates.stretch, 1.0, moved)
