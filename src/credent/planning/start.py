@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from credent.distributions.support import REAL
 from credent.errors import CredentError, FitError
 from credent.graph.derivative import gradient
 from credent.graph.evaluate import evaluate
@@ -17,6 +18,7 @@ Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _RADII = (2.0, 0.5, 0.05, 1e-3, 1e-6, 1e-9, 1e-13)
 _WIDER_RADII = (2.0, 5.0, 12.0, 40.0, 1e3, 1e6)
 _ROUNDS = 12
+_STEEP, _NEWTON_STEPS, _MOST_DIRECTIONS = 1e7, 8, 64
 
 
 def _candidates(target: Target, radii: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -34,6 +36,46 @@ def _candidates(target: Target, radii: np.ndarray, rng: np.random.Generator) -> 
     return positions
 
 
+def _locations(target: Target) -> np.ndarray:
+    """Directions that move unbounded variables: each element of a short one, and a long one as a whole."""
+    spans = [target.columns[c.free] for c in target.coordinates if c.site.distribution.support is REAL]
+    groups = [
+        group
+        for span in spans
+        for group in (
+            [span] if span.stop - span.start > _MOST_DIRECTIONS // 2 else range(span.start, span.stop)
+        )
+    ][:_MOST_DIRECTIONS]
+    directions = np.zeros((len(groups), target.size))
+    for direction, group in zip(directions, groups, strict=True):
+        direction[group] = 1.0
+    return directions
+
+
+def _approached(
+    target: Target, density: Density, position: np.ndarray, slope: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Newton steps in the locations, from a start that is millions of standard deviations out.
+
+    A chain that falls from there gains so much energy that it flings the scales into corners.
+    """
+    directions = _locations(target) if np.abs(slope).max() > _STEEP else np.zeros((0, target.size))
+    for _ in range(_NEWTON_STEPS if len(directions) else 0):
+        values, slopes = density(np.vstack([position, position + directions]))
+        with np.errstate(all="ignore"):
+            curvature = (slopes[0] - slopes[1:]) @ directions.T
+            units = np.where(np.diag(curvature) > 0.0, np.diag(curvature) ** -0.5, 0.0)
+            scaled = curvature * units * units[:, None]
+        if not np.isfinite(scaled).all():
+            break
+        step = units * np.linalg.lstsq(scaled, units * (directions @ slope), rcond=1e-6)[0] @ directions
+        (value,), (new_slope,) = density((position + step)[None])
+        if not (value > values[0] + 0.5 * abs(values[0]) and np.isfinite(new_slope).all()):
+            break
+        position, slope = position + step, new_slope
+    return position, slope
+
+
 def starting_points(
     target: Target, density: Density, chains: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +91,7 @@ def starting_points(
             if own.max() > -np.inf:
                 # The first that is not absurdly worse than the best: from there, a chain would crawl.
                 chosen = first + np.argmax(own >= own.max() - 1e3 - 30.0 * abs(own.max()))
-                found.append((positions[chosen], gradients[chosen]))
+                found.append(_approached(target, density, positions[chosen], gradients[chosen]))
         if len(found) >= chains or (found and attempt == _ROUNDS - 1):
             kept = [found[chain % len(found)] for chain in range(chains)]
             return np.array([position for position, _ in kept]), np.array([slope for _, slope in kept])
