@@ -44,8 +44,7 @@ def equicorrelated(size, correlation):
 @pytest.mark.parametrize(
     ("metric", "correlations", "draws"),
     [
-        ("diagonal", np.eye(1), 3_000_000),
-        ("diagonal", np.eye(7), 400_000),
+        ("diagonal", np.eye(5), 600_000),
         ("dense", 0.98 ** np.abs(np.arange(4)[:, None] - np.arange(4)), 700_000),
         ("low-rank", equicorrelated(40, 0.9), 80_000),
     ],

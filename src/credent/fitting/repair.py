@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from credent.engines import nuts
-from credent.engines.chains import Chains, Reparametrisation, Run
+from credent.engines.chains import Reparametrisation, Run
 from credent.fitting.options import Options
 from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, Diagnostics
 
@@ -17,6 +18,19 @@ _BUDGET_IN_FIRST_RUNS = 4
 _BUDGET_IN_CYCLES = 2e10
 _HOPELESS_R_HAT = 1.5
 _TARGETS = (0.93, 0.98, 0.995)
+
+
+class Repairable(Protocol):
+    """Chains that count their work in steps of about `step_cycles` processor cycles."""
+
+    gradient_count: int
+    step_cycles: float
+
+    def warm_up(
+        self, target: float, reparametrisation: Reparametrisation | None, effort: int = 1
+    ) -> None: ...
+
+    def sample(self, count: int, thin: int = 1, label: str = "Sampling") -> Run: ...
 
 
 @dataclass(frozen=True)
@@ -51,19 +65,22 @@ def _next_effort(effort: _Effort, verdict: Diagnostics, chains: int) -> _Effort 
 
 
 def _thinned(first: Run, second: Run) -> Run:
-    """Every other draw of two runs end to end. Trouble in a draw that is dropped stays on record."""
+    """One of each pair of draws in two runs end to end. Trouble in a draw that is dropped stays on record."""
     draws, statistics = (
         np.concatenate([getattr(run, part) for run in (first, second)], axis=1)
         for part in ("draws", "statistics")
     )
-    dropped, kept = statistics[:, ::2], statistics[:, 1::2].copy()
+    # Successive draws often lie on opposite sides of the mean, and gaps of 1 and 3 keep that benefit.
+    pairs = np.arange(first.draws.shape[1])
+    chosen = 2 * pairs + pairs % 2
+    dropped, kept = statistics[:, chosen ^ 1], statistics[:, chosen]
     kept[..., [nuts.STEPS, nuts.DIVERGED]] += dropped[..., [nuts.STEPS, nuts.DIVERGED]]
     kept[..., nuts.DEPTH] = np.maximum(kept[..., nuts.DEPTH], dropped[..., nuts.DEPTH])
-    return Run(np.ascontiguousarray(draws[:, 1::2]), first.gradients, kept)
+    return Run(np.ascontiguousarray(draws[:, chosen]), first.gradients, kept)
 
 
 def sample_and_repair(
-    chains: Chains,
+    chains: Repairable,
     reparametrisation: Reparametrisation | None,
     options: Options,
     check: Callable[[Run], Diagnostics],
