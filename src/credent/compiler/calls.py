@@ -16,12 +16,16 @@ from credent.graph.node import Node
 
 
 class Call(NamedTuple):
-    """`shapes` says how the kernel sees each argument and then the result."""
+    """`shapes` says how the kernel sees each argument, and then the parts of the result, laid end to end.
+
+    An option is an integer or a tuple of them. `grouped` may gather the arrays into named tuples.
+    """
 
     kernel: Kernel
     shapes: list[Shape]
-    options: tuple[int, ...] = ()
+    options: tuple = ()
     cycles_an_element: float = 2.0
+    grouped: Callable[[list[np.ndarray]], tuple] = tuple
 
 
 def _around(shape: Shape, axis: int) -> Shape:
@@ -57,13 +61,17 @@ def _function_at(address: int, memory: Memory) -> str:
 def _emit_kernel(node: Node, memory: Memory) -> float:
     call, function = CALLS[node.op](node), memory.function
     words: list[str] = []
-    for array, shape in zip((*node.args, node), call.shapes, strict=True):
-        words += [f"ptr {memory.pointer(array)}", *(f"i64 {memory.entry(size).name}" for size in shape)]
-    words += [f"i64 {int(option)}" for option in call.options]
+    pointers = [memory.pointer(array) for array in (*node.args, node)]
+    for shape in call.shapes[len(node.args) : -1]:
+        pointers.append(function.offset(pointers[-1], memory.entry(math.prod(shape)).name))
+    for pointer, shape in zip(pointers, call.shapes, strict=True):
+        words += [f"ptr {pointer}", *(f"i64 {memory.entry(size).name}" for size in shape)]
+    words += [f"i64 {int(word)}" for option in call.options for word in np.ravel(option)]
     packed = function.slot(f"[{len(words)} x i64]")
     for at, word in enumerate(words):
         function.do(f"store {word}, ptr {function.offset(packed, at, 'i64')}")
-    address = call.kernel.address(*(np.empty((0,) * len(shape)) for shape in call.shapes), *call.options)
+    examples = call.grouped([np.empty((0,) * len(shape)) for shape in call.shapes])
+    address = call.kernel.address(*examples, *call.options)
     result, exception = function.slot("i64"), function.slot("ptr")
     function.let(f"call i32 {_function_at(address, memory)}(ptr {result}, ptr {exception}, ptr {packed})")
     return 30.0 + call.cycles_an_element * max(array.size for array in (*node.args, node))

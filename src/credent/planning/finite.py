@@ -74,7 +74,7 @@ def _at_constants(roots: Sequence[Node], constants: dict[Node, object]) -> list[
     return [done[root] for root in roots]
 
 
-def _guarded(term: Node) -> Node:
+def guarded(term: Node) -> Node:
     """NaN, from a parameter that this value makes invalid, counts as impossible and has no gradient."""
     return np.where(term > -np.inf, term, -np.inf)
 
@@ -160,7 +160,7 @@ def _change_point(terms: Sequence[Node], z: Node, values: np.ndarray) -> Node:
     return structural.cumsum(early, 0, backwards=True)[1:] + structural.cumsum(late, 0)[:-1]
 
 
-def _tabulate(own: list[Node], others: list[Node], z: Node, values: np.ndarray) -> _Table:
+def tabulate(own: list[Node], others: list[Node], z: Node, values: np.ndarray) -> _Table:
     terms = own + others
     dependents = _dependents(terms, z)
     largest = max(node.size for node in dependents)
@@ -216,24 +216,29 @@ def _marginal(table: _Table, log_total: Node, z: Node) -> d.Finite:
     return d.Finite.over(values, plain(shares.T, (*z.shape, len(values))))
 
 
+def known_terms(site: Site) -> list[Node]:
+    """For a variable that is observed in part, a term that rules out any other values there."""
+    if site.known is None:
+        return []
+    return [np.where((site.value == site.known) | np.isnan(site.known), 0.0, -np.inf)]
+
+
 def sum_out(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, if the sum would be too large."""
     z, values = site.value, values_of(site)
     users, factors = sites.users([z]), sites.factors_of([z])
     children = [user for user in users if not user.value.is_data]
-    if values is None or not z.size or any(_bounded_by(child, z) for child in children):
+    if values is None or not z.size or any(bounded_by(child, z) for child in children):
         raise NoSuchForm
-    own = site.terms()
-    if site.known is not None:
-        own.append(np.where((z == site.known) | np.isnan(site.known), 0.0, -np.inf))
-    others = [_guarded(factor) for _, factor in factors]
+    own = site.terms() + known_terms(site)
+    others = [guarded(factor) for _, factor in factors]
     is_smooth = not factors and site.known is None
     for user in users:
         terms = user.terms()
         is_finite = user.distribution.support is REAL and len(terms) == 1
-        others += terms if is_finite else map(_guarded, terms)
+        others += terms if is_finite else map(guarded, terms)
         is_smooth &= is_finite
-    table = _tabulate([_guarded(term) for term in own], others, z, values)
+    table = tabulate([guarded(term) for term in own], others, z, values)
     is_smooth = is_smooth and isinstance(table.log_weights, list) and _is_possible(site, values[0])
     log_total = _log_total(table.log_weights, not is_smooth)
     level = variable("level", log_total.shape)
@@ -264,7 +269,7 @@ def _is_possible(site: Site, value: object) -> bool:
     return len(parameters) == 1 and not parameters[0].args and not site.supports[parameters[0]].discrete
 
 
-def _bounded_by(child: Site, z: Node) -> bool:
+def bounded_by(child: Site, z: Node) -> bool:
     return z in set(variables_in([child.distribution.support.contains(child.value)]))
 
 

@@ -1,0 +1,1 @@
+"""Passes along a sequence: the forward algorithm, the Kalman filter and linear recurrences."""

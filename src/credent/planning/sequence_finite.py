@@ -1,0 +1,95 @@
+"""Sums out a sequence of finitely many states, by the forward algorithm.
+
+Sequences that run side by side without meeting are laid end to end, as one long chain.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from credent import distributions as d
+from credent.distributions.base import Distribution
+from credent.dynamics.forward import Chain
+from credent.graph.node import Node, data, variable
+from credent.graph.structural import expand, plain, positions, take
+from credent.language.markov import Markov
+from credent.language.paths import Exactly
+from credent.planning import finite
+from credent.planning.elimination import Elimination
+from credent.planning.removal import rough_values
+from credent.planning.sequence_forms import require_owners
+from credent.planning.sites import Site, Sites
+from credent.planning.structure import NoSuchForm
+
+_MOST_MOVES = 3e7
+
+
+def _log_mass(site: Site, law: Distribution, value: Node) -> Node:
+    terms = Site(site.item, law, value, supports=site.supports).terms()
+    if isinstance(law, Exactly):
+        terms.append(np.where(law.support.contains(value), 0.0, -np.inf))
+    return finite.guarded(reduce(np.add, terms))
+
+
+def _log_moves(site: Site, sequence: Markov, values: np.ndarray) -> Node:
+    """By (transition, from, to, element). Without inputs, one transition stands for all."""
+    state, size = sequence.state_shape, len(values)
+    count, width = sequence.length - 1 if sequence.inputs else 1, int(np.prod(state))
+    if size * size * (count if width == 1 else site.value.size) > _MOST_MOVES:
+        raise NoSuchForm
+    if width > 1:
+        before = variable("previous", (1, *state), kind=sequence.kind)
+        term = sequence.moves(before, np.zeros(1, int)).log_kernel(data(np.full(before.shape, values[0])))
+        require_owners(term, {before: positions(before.shape)}, positions(before.shape))
+    column = values.reshape(size, *(1,) * len(state))
+    previous = np.broadcast_to(column, (count, size, *state)).reshape(count * size, *state)
+    law = sequence.moves(data(previous), np.repeat(np.arange(count), size))
+    table = _log_mass(site, law, data(np.broadcast_to(column[:, None], (size, *previous.shape))))
+    return np.transpose(plain(table, (size, count, size, width)), (1, 2, 0, 3))
+
+
+def _end_to_end(log_moves: Node, length: int) -> Node:
+    """A move from the end of one sequence to the start of the next has weight 1."""
+    _, size, _, width = log_moves.shape
+    if width == 1:
+        return plain(log_moves, log_moves.shape[:3])
+    each = np.concatenate(
+        [expand(log_moves, (length - 1, size, size, width)), np.zeros((1, size, size, width))]
+    )
+    return plain(np.transpose(each, (3, 0, 1, 2)), (width * length, size, size))[:-1]
+
+
+def sum_out(sites: Sites, site: Site) -> None:
+    """Raises NoSuchForm, and changes nothing, unless each term bears on one state."""
+    z, sequence = site.value, site.distribution
+    assert isinstance(sequence, Markov)
+    users, factors, values = sites.users([z]), sites.factors_of([z]), sequence.support.enumerate()
+    is_bounding = any(finite.bounded_by(user, z) for user in users if not user.value.is_data)
+    if values is None or is_bounding or sequence.first.event()[0] or sequence.moves(plain(z)[:-1]).event()[0]:
+        raise NoSuchForm
+    log_moves = _end_to_end(_log_moves(site, sequence, values), sequence.length)
+    terms = [_log_mass(site, sequence.first, plain(z)[0]), *finite.known_terms(site)]
+    terms += [finite.guarded(term) for user in users for term in user.terms()]
+    table = finite.tabulate(terms + [finite.guarded(factor) for _, factor in factors], [], z, values)
+    if table.values.ndim > 1:
+        raise NoSuchForm
+    weights = table.log_weights if isinstance(table.log_weights, Node) else np.stack(table.log_weights)
+    in_turn = positions((sequence.length, z.size // sequence.length)).T.ravel()
+    chain = Chain(log_moves, plain(weights)[:, in_turn])
+    places, levels = np.argsort(in_turn).reshape(z.shape), variable("level", (z.size,))
+    position = take(chain.path(levels), data(places))
+    is_counting = np.array_equal(values, np.arange(len(values)))
+
+    sites.remove([site], factors)
+    sites.absorb(users, rough_values([site]))
+    sites.factors.append((factors[-1][0] if factors else (users or [site])[-1].item, chain.log_total()))
+    sites.eliminated.append(
+        Elimination(
+            [z],
+            f"{len(values):,} possible states at {sequence.length:,} times, by the forward algorithm",
+            expressions={z: position if is_counting else data(values)[position]},
+            uniforms=[levels],
+            conditionals={z: lambda: d.Finite.over(values, chain.shares().T[places])},
+            verb="summed out",
+        )
+    )

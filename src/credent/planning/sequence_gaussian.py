@@ -1,0 +1,346 @@
+"""Integrates out linear-Gaussian sequences, by the Kalman filter.
+
+Sequences that feed each other, or that the same readings depend on, share one state. So do a few Gaussian
+constants, such as a drift, if that leaves nothing unknown: they are states that never change. Sequences
+that run side by side without meeting are laid end to end instead, as one long sequence of single numbers.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from credent import distributions as d
+from credent.distributions.base import Distribution
+from credent.distributions.symmetric import LOG_ROOT_TWO_PI
+from credent.dynamics import kalman
+from credent.dynamics.system import System
+from credent.graph.clock import data_work
+from credent.graph.node import Node, data, variable, variables_in
+from credent.graph.structural import expand, plain, positions, scatter, take
+from credent.language.markov import Markov
+from credent.language.paths import Exactly
+from credent.planning.elimination import Elimination
+from credent.planning.gaussian_rows import deviation
+from credent.planning.sequence_forms import (
+    at_zero,
+    by_element,
+    elementwise_affine,
+    require_owners,
+    slope,
+    unit_steps,
+)
+from credent.planning.sites import Site, Sites
+from credent.planning.structure import NoSuchForm, linear_part, owners
+
+_MOST_ELEMENTS_IN_A_STATE = 32
+_MOST_MATRIX_ENTRIES = 2e7
+# Under a normal prior this wide, a single number has the posterior of a flat prior to the last digit.
+_FLAT_SD = 1e40
+
+
+def _mean_and_spread(law: Distribution) -> tuple[Node, Node]:
+    """The spread is standard deviations, or for a MultivariateNormal a root of the covariance."""
+    if type(law) is Exactly:
+        return plain(law.loc), data(0.0)
+    if type(law) is d.Normal:
+        return plain(law.loc), plain(law.sd)
+    if type(law) is d.MultivariateNormal:
+        return plain(law.loc), plain(law.root())
+    if type(law) is d.Flat:
+        return data(0.0), data(_FLAT_SD)
+    raise NoSuchForm
+
+
+def _as_matrices(law: Distribution, count: int, state: tuple[int, ...]) -> tuple[Node, Node]:
+    """Means by (count, element), and roots of the covariances by (count, element, element)."""
+    (mean, spread), width = _mean_and_spread(law), math.prod(state)
+    block = math.prod(law.event()[0])
+    spread = expand(spread, (count, *state, *law.event()[0]))
+    rows = positions((count, width))[..., None]
+    places = rows * width + rows % width // block * block + np.arange(block)
+    root = scatter([(plain(spread, places.shape), data(places))], (count, width, width))
+    return plain(expand(mean, (count, *state)), (count, width)), root
+
+
+def _shared(values: Node) -> Node:
+    """One entry in place of many, if they are known to be equal."""
+    with data_work:
+        return values[:1] if values.is_data and (values.value == values.value[:1]).all() else values
+
+
+def _stacked(parts: Sequence[Node], axis: int) -> Node:
+    """Join along an axis, after repeating those parts that have one entry for all times."""
+    count = max((len(part) for part in parts if len(part) != 1), default=1)
+    whole = [expand(part, (count, *part.shape[1:])) for part in parts]
+    return whole[0] if len(whole) == 1 else np.concatenate(whole, axis)
+
+
+class _Readings(NamedTuple):
+    """Rows of a `System`, and the time of each. `loadings` and `sds` may have one entry for all."""
+
+    times: np.ndarray
+    values: Node
+    loadings: Node
+    sds: Node
+
+
+@dataclass
+class _Layout:
+    """Where each element of each member lies in the state, and at what time."""
+
+    sequences: list[Site]
+    constants: list[Site]
+    is_end_to_end: bool
+
+    @cached_property
+    def members(self) -> list[Site]:
+        return self.sequences + self.constants
+
+    @cached_property
+    def times(self) -> dict[Node, np.ndarray]:
+        found = {}
+        for node in (site.value for site in self.sequences):
+            time, element = np.divmod(positions(node.shape), node.size // len(node))
+            found[node] = time + len(node) * element if self.is_end_to_end else time
+        return found
+
+    @cached_property
+    def directions(self) -> list[dict[Node, Node]]:
+        if self.is_end_to_end:
+            return [{node: data(np.ones(node.shape))} for node in self.times]
+        steps = [step for node in self.times for step in unit_steps(node)]
+        return steps + [
+            {site.value: data(unit.reshape(site.value.shape))}
+            for site in self.constants
+            for unit in np.eye(site.value.size)
+        ]
+
+    @property
+    def length(self) -> int:
+        node = self.sequences[0].value
+        return node.size if self.is_end_to_end else len(node)
+
+    def affine(self, root: Node) -> tuple[Node, Node]:
+        """An expression's value at zero, and its slope in each element of the state along a last axis."""
+        nodes = {site.value: site.value for site in self.members}
+        linear_part(root, nodes)
+        zero = at_zero(nodes)
+        slopes = [zero(slope(root, direction))[..., None] for direction in self.directions]
+        return zero(root), slopes[0] if len(slopes) == 1 else np.concatenate(slopes, -1)
+
+    def values(self, path: Node) -> dict[Node, Node]:
+        """Each member's part of an array by (time, element)."""
+        found, start, size = {}, 0, path.shape[1]
+        for node in (site.value for site in self.members):
+            width = node.size if node not in self.times else 1 if size == 1 else node.size // len(node)
+            places = self.times.get(node, 0) * size + start + positions(node.shape) % width
+            found[node], start = take(path, data(places)), start + width
+        return found
+
+
+def _sequence_of(site: Site) -> Markov:
+    assert isinstance(site.distribution, Markov)
+    return site.distribution
+
+
+def _end_to_end(site: Site) -> list[Node]:
+    """The first five fields of a `System`. Each sequence starts with a transition that forgets the last."""
+    sequence = _sequence_of(site)
+    before, first = sequence.support.before, sequence.first
+    moves = sequence.moves(before)
+    (mean, sd), start = _mean_and_spread(moves), variable("start", (1, *sequence.state_shape))
+    if first.event()[0] or moves.event()[0] or before in set(variables_in([sd])):
+        raise NoSuchForm
+    later = (*elementwise_affine(mean, before), by_element(sd, before))
+    starts = [by_element(part, start) for part in (data(0.0), *_mean_and_spread(first))]
+    coefficients, drifts, roots = (
+        np.ravel(np.concatenate(pair).T) for pair in zip(starts, later, strict=True)
+    )
+    return [
+        drifts[:1],
+        roots[:1, None],
+        coefficients[1:, None, None],
+        drifts[1:, None],
+        roots[1:, None, None],
+    ]
+
+
+def _side_by_side(layout: _Layout) -> list[Node]:
+    """The first five fields of a `System` whose state holds every member."""
+    size, start, nodes = len(layout.directions), 0, {site.value for site in layout.members}
+    parts: list[list[Node]] = []
+    for site in layout.members:
+        if site in layout.sequences:
+            sequence = _sequence_of(site)
+            first, state = sequence.first, sequence.state_shape
+            # A step with no inputs is the same at every time, so its first transition stands for all.
+            is_fixed = not sequence.inputs and site.parents.isdisjoint(layout.times)
+            previous = plain(site.value)[: 1 if is_fixed else -1]
+            mean, root = _as_matrices(sequence.moves(previous), len(previous), state)
+            require_owners(mean, layout.times, np.arange(len(previous))[:, None])
+        else:
+            first, state = site.distribution, site.value.shape
+            mean = plain(site.value, (1, site.value.size))
+            root = data(np.zeros((1, mean.size, mean.size)))
+        first_mean, first_root = _as_matrices(first, 1, state)
+        is_tied = not set(variables_in([first_mean])).isdisjoint(layout.times)
+        if is_tied or not nodes.isdisjoint(variables_in([root, first_root])):
+            raise NoSuchForm
+        placed = np.eye(size)[start : start + math.prod(state)]
+        first_root, root = (part if size == len(placed) else part @ placed for part in (first_root, root))
+        parts.append([*layout.affine(first_mean), first_root, *layout.affine(mean), root])
+        start += len(placed)
+    first_mean, links, first_root, drifts, coefficients, roots = (
+        _stacked([_shared(part) for part in field], 1) for field in zip(*parts, strict=True)
+    )
+    first_mean, first_root = first_mean[0], first_root[0]
+    if layout.constants:
+        first_mean, first_root = first_mean + links[0] @ first_mean, first_root + links[0] @ first_root
+    return [first_mean, first_root, coefficients, drifts, roots]
+
+
+def _readings(layout: _Layout, residuals: Node, sds: Node, is_present: np.ndarray) -> _Readings:
+    """From residuals that are independent, normal and centred on zero."""
+    times = np.maximum(owners(residuals, layout.times), 0).ravel()
+    rows = np.flatnonzero(np.broadcast_to(is_present, residuals.shape))
+    values, slopes = layout.affine(plain(residuals, (residuals.size,)))
+    sds = plain(sds, (1,)) if sds.size == 1 else np.ravel(expand(plain(sds), residuals.shape))[rows]
+    return _Readings(times[rows], values[rows], _shared(-slopes[rows]), _shared(sds))
+
+
+def _readings_of(layout: _Layout, site: Site) -> tuple[_Readings, list[Node]]:
+    """A likelihood's rows, and the terms of its density that the filter leaves out."""
+    (difference, (spread,)), law = deviation(site), site.distribution
+    nodes = {member.value: None for member in layout.members}
+    is_weighted = site.weight is not None and site.weight.kind != "bool"
+    if is_weighted or not set(variables_in([spread])).isdisjoint(nodes):
+        raise NoSuchForm
+    is_present = np.array(True) if site.weight is None else site.weight.value
+    terms = list(map(at_zero(nodes), site.penalty()))
+    if type(law) is d.LogNormal:
+        terms.append(site.weighted(-np.log(site.value)))
+    if isinstance(law, d.MultivariateNormal):
+        zeros = data(np.zeros(site.value.shape))
+        at_mean = law.map(lambda node, rank: zeros if rank == 1 else plain(node)).log_kernel(zeros)
+        terms.append(site.weighted(at_mean + zeros.shape[-1] * LOG_ROOT_TWO_PI))
+        difference, spread, is_present = law.whitened(difference), data(1.0), is_present[..., None]
+    return _readings(layout, expand(plain(difference), site.value.shape), spread, is_present), terms
+
+
+def _in_order(parts: list[_Readings], length: int, size: int) -> list[Node]:
+    """The last four fields of a `System`."""
+    with data_work:
+        times = np.concatenate([np.zeros(0, int), *(part.times for part in parts)])
+        order, ends = np.argsort(times, kind="stable"), np.cumsum(np.bincount(times, minlength=length))
+    if not parts:
+        return [data(np.zeros(0)), data(np.zeros((1, size))), data(np.ones(1)), data(ends)]
+    fields = []
+    for field in list(zip(*parts, strict=True))[1:]:
+        if len(parts) == len(field[0]) == 1:
+            fields.append(field[0])
+        else:
+            whole = [expand(x, (len(part.times), *x.shape[1:])) for x, part in zip(field, parts, strict=True)]
+            fields.append((whole[0] if len(whole) == 1 else np.concatenate(whole))[order])
+    return [*fields, data(ends)]
+
+
+def _marginal(layout: _Layout, system: System, node: Node) -> Distribution:
+    means, variances = (layout.values(part)[node] for part in kalman.moments(system))
+    # A state that is known has no spread, which the constructor would refuse.
+    law = d.Normal(means, sd=1.0)
+    law.parameters["sd"] = np.sqrt(variances)
+    return law
+
+
+def _flat_elements(layout: _Layout) -> int:
+    flat = [site for site in layout.sequences if type(_sequence_of(site).first) is d.Flat]
+    return sum(site.value.size // len(site.value) for site in flat)
+
+
+def _integrate(sites: Sites, layout: _Layout) -> None:
+    members, size = layout.members, len(layout.directions)
+    nodes = {site.value: None for site in members}
+    users = [user for user in sites.users(nodes) if user not in members]
+    is_too_large = size > _MOST_ELEMENTS_IN_A_STATE or layout.length * size * size > _MOST_MATRIX_ENTRIES
+    if is_too_large or sites.factors_of(nodes) or any(not user.value.is_data for user in users):
+        raise NoSuchForm
+    dynamics = _end_to_end(members[0]) if layout.is_end_to_end else _side_by_side(layout)
+    parts, terms = [], [(site.item, at_zero(nodes)(term)) for site in members for term in site.penalty()]
+    for user in users:
+        readings, rest = _readings_of(layout, user)
+        parts.append(readings)
+        terms += [(user.item, term) for term in rest]
+    for site in (site for site in members if site.known is not None):
+        known = data(site.known)
+        parts.append(
+            _readings(layout, np.nan_to_num(known) - plain(site.value), data(0.0), known.value == known.value)
+        )
+    system = System(*dynamics, *_in_order(parts, layout.length, size))
+    if flat := _flat_elements(layout):
+        # Only single numbers keep their precision under so wide a prior, and each needs a reading.
+        span = len(members[0].value)
+        if size > 1 or not np.diff(system.ends.value[span - 1 :: span], prepend=0).all():
+            raise NoSuchForm
+        terms.append((members[0].item, data(flat * (math.log(_FLAT_SD) + LOG_ROOT_TWO_PI))))
+    noise = variable("noise", kalman.path_shape(system))
+
+    sites.remove(members + users)
+    sites.factors += [*terms, ((users or members)[-1].item, kalman.log_likelihood(system))]
+    sites.eliminated.append(
+        Elimination(
+            list(nodes),
+            f"linear and Gaussian at {len(members[0].value):,} times, by the Kalman filter",
+            expressions=layout.values(kalman.draw(system, noise)),
+            normals=[noise],
+            conditionals={node: partial(_marginal, layout, system, node) for node in nodes},
+        )
+    )
+
+
+def _linked(sites: Sites, site: Site) -> list[Site]:
+    """The sequences that share a term with this one, directly or through each other."""
+    alike = [
+        other
+        for other in sites.latents
+        if isinstance(other.distribution, Markov) and len(other.value) == len(site.value)
+    ]
+    found, scopes = (
+        {site.value},
+        [other.parents | {other.value} for other in sites.latents + sites.likelihoods],
+    )
+    for _ in alike:
+        near = found.union(*(scope for scope in scopes if not found.isdisjoint(scope)))
+        found = {other.value for other in alike if other.value in near}
+    return [other for other in alike if other.value in found]
+
+
+def _constants(sites: Sites, sequences: list[Site]) -> list[Site]:
+    """All the other variables that these sequences meet, if every one is Gaussian with a known prior."""
+    nodes = {site.value for site in sequences}
+    near = nodes.union(*(site.parents for site in sequences + sites.users(nodes)))
+    others = [site for site in sites.latents if site.value in near and site not in sequences]
+    kinds = (d.Normal, d.MultivariateNormal)
+    is_plain = all(type(s.distribution) in kinds and not s.parents and s.known is None for s in others)
+    return others if is_plain and sum(site.value.size for site in others) < _MOST_ELEMENTS_IN_A_STATE else []
+
+
+def integrate(sites: Sites, site: Site, may_take_constants: bool) -> None:
+    """Raises NoSuchForm, and changes nothing, unless the sequence and all that depends on it are linear-Gaussian."""
+    sequences = _linked(sites, site)
+    layouts = []
+    if may_take_constants and (constants := _constants(sites, sequences)):
+        layouts.append(_Layout(sequences, constants, False))
+    if len(sequences) == 1 and site.value.size > len(site.value):
+        layouts.append(_Layout(sequences, [], True))
+    layouts.append(_Layout(sequences, [], False))
+    if len(sequences) > 1:
+        layouts.append(_Layout([site], [], False))
+    for layout in layouts:
+        with suppress(NoSuchForm):
+            return _integrate(sites, layout)
+    raise NoSuchForm
