@@ -1,7 +1,8 @@
 """Several NUTS chains on one compiled density: warm-up, which they share, and sampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -54,6 +55,28 @@ class Run:
         }
 
 
+def filled(
+    run: Run,
+    step: Callable[[int, int, int], int],
+    workers: Workers,
+    label: str,
+    cycles: float,
+    is_warm_up: bool,
+) -> Run:
+    """Call `step` until a run is full, at about `cycles` a draw. Ctrl-C in sampling keeps what is done."""
+    chains, count, _ = run.draws.shape
+    reached = [0] * chains
+    # An empty call loads the kernel on this thread, where Ctrl-C can stop a build.
+    step(0, count, count)
+    try:
+        workers.advance(step, reached, count, label, int(_CYCLES_IN_A_TURN / cycles))
+    except KeyboardInterrupt:
+        if is_warm_up or not min(reached):
+            raise
+        return Run(run.draws[:, : min(reached)], run.gradients, run.statistics[:, : min(reached)], True)
+    return run
+
+
 def _agree(values: np.ndarray) -> bool:
     """Whether the halves of all chains look alike in one (chain, draw) quantity."""
     halves = values[:, values.shape[1] % 2 :].reshape(2 * len(values), -1)
@@ -73,7 +96,8 @@ class Chains:
             nuts.Density(program.address, table, program.output_start, program.new_workspace())
             for _ in self._rngs
         ]
-        self.size = program.input_size
+        # Inputs that have no gradient come last. They are part of a position, but NUTS does not move them.
+        self.size, self._width = program.output_size - 1, program.input_size
         self.step_cycles = program.cycles + 4.0 * self.size + 200.0
         self.gradient_count = 0
 
@@ -105,7 +129,7 @@ class Chains:
         return results[:, 0], results[:, 1:]
 
     def start_at(self, positions: np.ndarray, gradients: np.ndarray) -> None:
-        self._states = [nuts.new_state(position) for position in positions]
+        self._states = [nuts.new_state(position[: self.size]) for position in positions]
         self._coordinates = [
             metric.diagonal(np.maximum(np.abs(gradient), 1.0) ** -0.5) for gradient in gradients
         ]
@@ -117,39 +141,26 @@ class Chains:
     def metric(self) -> str:
         return metric.describe(self._coordinates[0])
 
+    def _move_to(self, chain: int, position: np.ndarray) -> None:
+        self._states[chain].position[:] = position[: self.size]
+
+    def _arguments(self, run: Run, settings: nuts.Settings, chain: int, start: int, stop: int) -> tuple:
+        memory = self._densities[chain], self._coordinates[chain], self._states[chain], self._rngs[chain]
+        results = run.draws[chain], run.gradients[chain], run.statistics[chain]
+        return *memory, settings, start, stop, *results, self.workers.halt
+
+    def _advance(self, run: Run, settings: nuts.Settings, chain: int, start: int, stop: int) -> int:
+        return nuts.run(*self._arguments(run, settings, chain, start, stop))
+
     def _run(self, count: int, settings: nuts.Settings, label: str) -> Run:
         is_warm_up = settings.tuning != nuts.TUNE_NOTHING
         run = Run(
-            np.empty((len(self), count, self.size)),
+            np.empty((len(self), count, self._width)),
             np.empty((len(self), count if is_warm_up else 0, self.size)),
             np.zeros((len(self), count, nuts.STATISTICS)),
         )
-
-        def step(chain: int, start: int, stop: int) -> int:
-            return nuts.run(
-                self._densities[chain],
-                self._coordinates[chain],
-                self._states[chain],
-                self._rngs[chain],
-                settings,
-                start,
-                stop,
-                run.draws[chain],
-                run.gradients[chain],
-                run.statistics[chain],
-                self.workers.halt,
-            )
-
-        reached = [0] * len(self)
-        # An empty call loads the kernel on this thread, where Ctrl-C can stop a build.
-        step(0, count, count)
-        try:
-            turn = int(_CYCLES_IN_A_TURN / (16 * settings.thin * self.step_cycles))
-            self.workers.advance(step, reached, count, label, turn)
-        except KeyboardInterrupt:
-            if is_warm_up or not min(reached):
-                raise
-            run = Run(run.draws[:, : min(reached)], run.gradients, run.statistics[:, : min(reached)], True)
+        cycles = 16 * settings.thin * self.step_cycles
+        run = filled(run, partial(self._advance, run, settings), self.workers, label, cycles, is_warm_up)
         self.gradient_count += int(run.statistics[..., nuts.STEPS].sum())
         return run
 
@@ -175,16 +186,17 @@ class Chains:
         draws, gradients = run.draws[kept, skipped:], run.gradients[kept, skipped:]
         if reparametrisation is not None:
             flat = reparametrisation.learn(
-                draws.reshape(-1, self.size), gradients.reshape(-1, self.size), self
+                draws.reshape(-1, self._width), gradients.reshape(-1, self.size), self
             )
-            draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(draws.shape)
-        for state, chain in zip(self._states, source, strict=True):
-            state.position[:], state.numbers[:] = draws[kept.index(chain), -1], self._states[chain].numbers
+            draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(gradients.shape)
+        for follower, (state, chain) in enumerate(zip(self._states, source, strict=True)):
+            self._move_to(follower, draws[kept.index(chain), -1])
+            state.numbers[:] = self._states[chain].numbers
             # The learned metric gives the posterior a width near 1, whatever steps the old one needed.
             state.numbers[nuts.LOG_STEP] = min(state.numbers[nuts.LOG_STEP], 0.5)
         spent = run.statistics[..., nuts.STEPS].sum() * self.step_cycles
         old = self._coordinates[kept[0]]
-        learned = metric.learn(draws, gradients, old, self.step_cycles, spent, self.rng)
+        learned = metric.learn(draws[..., : self.size], gradients, old, self.step_cycles, spent, self.rng)
         self._coordinates = [learned] * len(self)
 
     def warm_up(self, target: float, reparametrisation: Reparametrisation | None, effort: int = 1) -> None:

@@ -316,6 +316,14 @@ def _tune_scale(state: State, scale: np.ndarray, iteration: int) -> None:
             gradient[i] = raw * scale[i]
 
 
+def refresh(density: Density, coordinates: Coordinates, state: State) -> None:
+    """Compute the log density and the gradient where the chain is."""
+    for i in range(len(state.position)):
+        state.points[1, POSITION, i] = state.points[1, MOMENTUM, i] = state.points[1, GRADIENT, i] = 0.0
+    value, _ = _leapfrog(density, coordinates, state.position, state.points[1], state.points[0], 0.0)
+    state.numbers[CURRENT_LOG_DENSITY] = value
+
+
 @kernel
 def run(
     density: Density,
@@ -336,10 +344,7 @@ def run(
     """
     size = len(state.position)
     if start == 0:
-        for i in range(size):
-            state.points[1, POSITION, i] = state.points[1, MOMENTUM, i] = state.points[1, GRADIENT, i] = 0.0
-        value, _ = _leapfrog(density, coordinates, state.position, state.points[1], state.points[0], 0.0)
-        state.numbers[CURRENT_LOG_DENSITY] = value
+        refresh(density, coordinates, state)
     for row in range(start, stop):
         for _ in range(settings.thin):
             _transition(density, coordinates, state, rng, settings, halt, statistics[row])

@@ -34,3 +34,29 @@ def normal_pair(stream: np.ndarray) -> tuple[float, float]:
 def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
     for pair in range((len(out) + 1) // 2):
         out[min(2 * pair + 1, len(out) - 1)], out[2 * pair] = normal_pair(stream)
+
+
+def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
+    """The log of a Gamma(shape, 1) draw, which stays finite where a tiny shape makes the draw underflow."""
+    if shape >= 1.0:
+        return math.log(gamma_variate(stream, shape))
+    if not shape > 0.0:
+        return math.nan
+    return math.log(gamma_variate(stream, shape + 1.0)) + math.log1p(-uniform(stream)) / shape
+
+
+def gamma_variate(stream: np.ndarray, shape: float) -> float:
+    """A Gamma(shape, 1) draw for a shape of at least 1, by the method of Marsaglia and Tsang."""
+    if not 1.0 <= shape < math.inf:
+        return math.nan
+    mode = shape - 1.0 / 3.0
+    spread = 1.0 / math.sqrt(9.0 * mode)
+    while True:
+        x = normal_pair(stream)[0]
+        cube = (1.0 + spread * x) ** 3
+        if cube > 0.0:
+            level, square = 1.0 - uniform(stream), x * x
+            if level < 1.0 - 0.0331 * square * square:
+                return mode * cube
+            if math.log(level) < 0.5 * square + mode * (1.0 - cube + math.log(cube)):
+                return mode * cube

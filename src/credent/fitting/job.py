@@ -49,5 +49,8 @@ class Job:
             improper = {site.name for site in latents if not site.distribution.is_proper}
             of_nuts = statistics if "energy" in statistics else {}
             sampled = [variables[site.name] for site in latents]
-            diagnostics = diagnose(sampled, options.chains, of_nuts, options.max_depth, improper, interrupted)
+            discrete = {site.name for site in latents if site.distribution.support.discrete}
+            diagnostics = diagnose(
+                sampled, options.chains, of_nuts, options.max_depth, improper, interrupted, discrete
+            )
         return Sampled(values, length, diagnostics, statistics)

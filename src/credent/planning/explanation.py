@@ -8,7 +8,10 @@ from credent.language.statement import Statement
 from credent.planning import conjugate, groups
 from credent.planning.centring import standardise
 from credent.planning.elimination import Elimination
+from credent.planning.gibbs_steps import steps_for
+from credent.planning.mixed_target import mixed_target
 from credent.planning.removal import pairing
+from credent.planning.sequence_coordinates import is_recentred
 from credent.planning.sites import Site, Sites
 
 _MOST_NAMES = 6
@@ -67,6 +70,16 @@ def why_sampled(original: Sites, name: str) -> str:
     return f"no closed form for this {pairing(original, site)}"
 
 
+def _gibbs_steps(sites: Sites, method: str, rewrite: bool) -> list[str]:
+    """One line for each kind of step, and one for each block."""
+    steps = steps_for(sites if method == "gibbs" else mixed_target(sites, rewrite).discrete)
+    names: dict[tuple[str, int], dict[str, None]] = {}
+    for at, step in enumerate(steps):
+        key = step.description, at if len(step.members) > 1 else -1
+        names.setdefault(key, {}).update(dict.fromkeys(site.name for site in step.members))
+    return ["Each sweep updates:", *(f"  {listed(own)}: {how}." for (how, _), own in names.items())]
+
+
 def explain(
     statement: Statement, original: Sites, sites: Sites, method: str, rewrite: bool, is_chosen: bool
 ) -> Explanation:
@@ -78,7 +91,9 @@ def explain(
         for site in sites.latents[: 10 * _MOST_NAMES] if rewrite and not is_chosen else ():
             reasons.setdefault(why_sampled(original, site.name), []).append(site.name)
         lines += [f"  {listed(names)}: {reason}." for reason, names in reasons.items()]
+        lines += _gibbs_steps(sites, method, rewrite) if method.endswith("gibbs") else []
     centred = [s.name for s in sites.latents if s.known is None and standardise(s.distribution, s.value.size)]
+    centred += [site.name for site in sites.latents if is_recentred(site)]
     if centred and rewrite and method.startswith("nuts"):
         lines.append(f"Re-centred, by a degree learned in warm-up: {listed(centred)}.")
     used = {site.name for site in original.latents} | set(statement.observations)

@@ -32,12 +32,12 @@ _SMALLEST_RELATIVE_PIVOT = 1e-10
 Vector = list[Node]
 
 
-def _is_bounded(site: Site) -> bool:
+def is_bounded(site: Site) -> bool:
     support = site.distribution.support
     return isinstance(support, Interval) and (support.lower is not None or support.upper is not None)
 
 
-def _may_join(site: Site) -> bool:
+def may_join(site: Site) -> bool:
     kinds = (d.Normal, d.HalfNormal, d.MultivariateNormal, *FLAT)
     return site.known is None and site.value.size > 0 and type(untruncated(site.distribution)) in kinds
 
@@ -83,13 +83,13 @@ class Groups:
         )
         return (
             normal.truncated(*map(plain, support.ends()))
-            if isinstance(support, Interval) and _is_bounded(site)
+            if isinstance(support, Interval) and is_bounded(site)
             else normal
         )
 
     @property
     def parents(self) -> list[Node]:
-        bounds = [node for site in self.members if _is_bounded(site) for node in site.distribution.nodes()]
+        bounds = [node for site in self.members if is_bounded(site) for node in site.distribution.nodes()]
         return variables_in(self.mode + self.pivots + bounds)
 
 
@@ -126,9 +126,9 @@ def _directions(members: Sequence[Site], count: int) -> Iterator[dict[Node, Node
             yield {site.value: data((positions(site.value.shape) % width == effect) * 1.0)}
 
 
-def _rows_of(sites: Sites, members: Sequence[Site]) -> Iterator[Node]:
+def rows_of(sites: Sites, members: Sequence[Site]) -> Iterator[Node]:
     variables = {site.value for site in members}
-    if sites.factors_of(variables) or (any(map(_is_bounded, members)) and len(members) > 1):
+    if sites.factors_of(variables) or (any(map(is_bounded, members)) and len(members) > 1):
         raise NoSuchForm
     for site in dict.fromkeys([*members, *sites.users(variables)]):
         if site in members and type(untruncated(site.distribution)) in FLAT:
@@ -141,7 +141,7 @@ def _rows_of(sites: Sites, members: Sequence[Site]) -> Iterator[Node]:
 def conditional(sites: Sites, members: Sequence[Site], count: int) -> Groups:
     """The distribution of some variables, whose leading `count` parts form the groups, given all others."""
     size = sum(site.value.size for site in members) // count
-    if size > MOST_EFFECTS_IN_A_GROUP or (size > 1 and any(map(_is_bounded, members))):
+    if size > MOST_EFFECTS_IN_A_GROUP or (size > 1 and any(map(is_bounded, members))):
         raise NoSuchForm
     group_of = {site.value: positions(site.value.shape) // (site.value.size // count) for site in members}
     at_zero = Substitution({node: data(np.zeros(node.shape), node.axes) for node in group_of})
@@ -151,7 +151,7 @@ def conditional(sites: Sites, members: Sequence[Site], count: int) -> Groups:
     def add(total: Node, part: Node) -> Node:
         return part if total is zeros else total + part
 
-    for rows in list(_rows_of(sites, members)):
+    for rows in list(rows_of(sites, members)):
         # This raises unless the rows are affine in all the members together.
         linear_part(rows, {node: node for node in group_of})
         owner, offset = data(owners(rows, group_of)), at_zero(rows)
@@ -184,7 +184,7 @@ def find(sites: Sites, site: Site, may_be_one_group: bool = False) -> Groups | N
     """The groups formed by a variable and by any others that can share them."""
     shape = site.value.shape
     counts = dict.fromkeys([math.prod(shape), math.prod(shape[:-1]), *shape[:1]])
-    for count in counts if _may_join(site) else ():
+    for count in counts if may_join(site) else ():
         if count == 1 and not may_be_one_group:
             continue
         try:
@@ -193,7 +193,7 @@ def find(sites: Sites, site: Site, may_be_one_group: bool = False) -> Groups | N
             continue
         for other in sites.latents:
             is_alike = count in (1, other.value.size, *other.value.shape[:1])
-            if is_alike and other is not site and _may_join(other) and other.value in set(groups.parents):
+            if is_alike and other is not site and may_join(other) and other.value in set(groups.parents):
                 members = [s for s in sites.latents if s is other or s in groups.members]
                 with suppress(NoSuchForm):
                     groups = conditional(sites, members, count)
@@ -230,7 +230,7 @@ def integrate(sites: Sites, groups: Groups) -> None:
     record = Elimination([site.value for site in members], reason, as_prior=lambda: _as_prior(groups))
     record.conditionals = {site.value: partial(groups.marginal, site) for site in members}
     sites.factors += [(first.item, LOG_ROOT_TWO_PI - 0.5 * np.log(pivot)) for pivot in groups.pivots]
-    if _is_bounded(first):
+    if is_bounded(first):
         # The prior's formula is used at the mode even if that is out of bounds, and this mass corrects for it.
         sites.factors.append(
             (first.item, np.broadcast_to(groups.marginal(first).log_normaliser(), first.value.shape))

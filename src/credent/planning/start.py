@@ -22,7 +22,11 @@ _STEEP, _NEWTON_STEPS, _MOST_DIRECTIONS = 1e7, 8, 64
 
 
 def _candidates(target: Target, radii: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    positions = radii[:, None] * rng.uniform(-1.0, 1.0, (len(radii), target.size))
+    return scatter(target, radii[:, None] * rng.uniform(-1.0, 1.0, (len(radii), target.size)))
+
+
+def scatter(target: Target, positions: np.ndarray) -> np.ndarray:
+    """Shift and scale positions near zero, in place, to lie about the bulk of the priors."""
     values = target.centring.bind(positions)
     for c in target.coordinates:
         start, spread = (np.broadcast_to(node, c.free.shape) for node in (c.start, c.spread))
@@ -76,6 +80,12 @@ def _approached(
     return position, slope
 
 
+def first_tolerable(log_densities: np.ndarray) -> int:
+    """The first that is not absurdly worse than the best: from there, a chain would crawl."""
+    best = log_densities.max()
+    return int(np.argmax(log_densities >= best - 1e3 - 30.0 * abs(best)))
+
+
 def starting_points(
     target: Target, density: Density, chains: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -89,8 +99,7 @@ def starting_points(
         for first in range(0, len(values), len(radii)):
             own = values[first : first + len(radii)]
             if own.max() > -np.inf:
-                # The first that is not absurdly worse than the best: from there, a chain would crawl.
-                chosen = first + np.argmax(own >= own.max() - 1e3 - 30.0 * abs(own.max()))
+                chosen = first + first_tolerable(own)
                 found.append(_approached(target, density, positions[chosen], gradients[chosen]))
         if len(found) >= chains or (found and attempt == _ROUNDS - 1):
             kept = [found[chain % len(found)] for chain in range(chains)]

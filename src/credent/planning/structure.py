@@ -174,7 +174,8 @@ def monomial(root: Node, variable: Node) -> Monomial | None:
     return found.get(root)
 
 
-_NOBODY = np.iinfo(np.int32).min
+# The mark of an element that is in no group. As a 32-bit integer it is its own negative.
+NOBODY = np.iinfo(np.int32).min
 
 
 def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
@@ -189,7 +190,7 @@ def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
     if op == "take" and parts[1] is not None:
         return parts[1] if parts[0] is None else np.maximum(parts[1], parts[0].max())
     if op == "scatter" and all(index.is_data for index in node.args[1::2]):
-        marks = np.full(node.size, _NOBODY)
+        marks = np.full(node.size, NOBODY)
         for part, index in zip(parts[::2], node.args[1::2], strict=True):
             if part is not None:
                 np.maximum.at(marks, index.value.ravel(), part.ravel())
@@ -202,10 +203,8 @@ def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
         return np.broadcast_to(present[0].max(axis=-2, keepdims=True), node.shape)
     if op == "matmul" and node.ndim == 2:
         (a, b), (flip_a, flip_b) = parts, node.attr
-        rows = _NOBODY if a is None else a.max(axis=int(not flip_a))[:, None]
-        return np.broadcast_to(
-            np.maximum(rows, _NOBODY if b is None else b.max(axis=int(flip_b))), node.shape
-        )
+        rows = NOBODY if a is None else a.max(axis=int(not flip_a))[:, None]
+        return np.broadcast_to(np.maximum(rows, NOBODY if b is None else b.max(axis=int(flip_b))), node.shape)
     if op == "matmul" and parts[1] is None:
         return present[0].max(axis=int(not node.attr[0]))
     return np.full(node.shape, max(part.max() for part in present))
@@ -226,7 +225,7 @@ def owners(root: Node, groups: Mapping[Node, np.ndarray]) -> np.ndarray:
                     found[node] = np.asarray(_spread_largest(node, parts))
         if root not in highest:
             return np.full(root.shape, -1)
-        if ((highest[root] != _NOBODY) & (highest[root] != -lowest_negated[root])).any():
+        if ((highest[root] != NOBODY) & (highest[root] != -lowest_negated[root])).any():
             raise NoSuchForm
         return np.asarray(np.maximum(highest[root], -1), np.int64)
 

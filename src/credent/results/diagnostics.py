@@ -68,7 +68,7 @@ def sampled_elements(variable: Variable, chains: int) -> tuple[np.ndarray, np.nd
 class _Elements:
     """The convergence statistics of every sampled element, and the means to name one."""
 
-    def __init__(self, variables: Sequence[Variable], chains: int) -> None:
+    def __init__(self, variables: Sequence[Variable], chains: int, discrete: Collection[str]) -> None:
         from credent.results.convergence import convergence
 
         parts = [sampled_elements(variable, chains) for variable in variables]
@@ -79,9 +79,8 @@ class _Elements:
         self.places = {v.name: range(a, b) for v, a, b in zip(variables, [0, *ends], ends, strict=False)}
         self.draws = np.concatenate([draws for draws, _ in parts], axis=2, dtype=float)
         self.r_hat, self.bulk, self.tail = convergence(self.draws)
-        self.is_discrete = np.repeat(
-            [draws.dtype.kind != "f" for draws, _ in parts], [len(p) for _, p in parts]
-        )
+        is_discrete = [v.flat.dtype.kind != "f" or v.name in discrete for v in variables]
+        self.is_discrete = np.repeat(is_discrete, [len(places) for _, places in parts])
 
     def name(self, at: int) -> str:
         variable, place = self._owners[at]
@@ -216,11 +215,12 @@ def diagnose(
     max_depth: int,
     improper: Collection[str],
     interrupted: bool,
+    discrete: Collection[str] = (),
 ) -> Diagnostics:
     """Check the draws of the sampled variables. `improper` names those whose priors are."""
     from credent.results.convergence import energy_fraction
 
-    checks = _Checks(_Elements(variables, chains), improper)
+    checks = _Checks(_Elements(variables, chains, discrete), improper)
     problems = [*checks.movement(), *checks.agreement(), *checks.precision()]
     divergences, saturated, fraction = 0, 0, float("nan")
     if "diverging" in statistics:
