@@ -14,6 +14,10 @@ from time import perf_counter
 import numpy as np
 
 import credent as cr
+from credent.compiler.gpu.exchange import Exchange
+from credent.compiler.program import Program, value_and_gradient
+from credent.planning.sites import sites_of
+from credent.planning.target import target_of
 from credent.results.convergence import convergence, monte_carlo_errors
 
 CHAINS, COLUMNS, GROUPS = 4, 25, 1000
@@ -44,6 +48,9 @@ def hierarchical(m, X, group):
     m.y = cr.Bernoulli(logit=m.a[group] + X @ m.beta)
 
 
+MODELS = {"logistic": logistic, "hierarchical": hierarchical}
+
+
 def side_by_side(draws):
     return np.concatenate(
         [np.reshape(draws[name], (*np.shape(draws[name])[:2], -1)) for name in sorted(draws)], axis=2
@@ -52,8 +59,11 @@ def side_by_side(draws):
 
 def run_credent(name, rows, device, draws):
     data, y = make_data(name, rows)
-    model = {"logistic": logistic, "hierarchical": hierarchical}[name]
-    post = model(data).given(y=y).fit(seed=1, draws=draws, chains=CHAINS, device=device, repair=False)
+    post = (
+        MODELS[name](data)
+        .given(y=y)
+        .fit(seed=1, draws=draws, chains=CHAINS, device=device, repair=device == "gpu")
+    )
     return side_by_side({key: post[key] for key in post if key != "y"}), post.timings["sample"]
 
 
@@ -99,6 +109,23 @@ def run_numpyro(name, rows, chain_method, draws):
     start = perf_counter()
     result = jax.block_until_ready(compiled(*arguments))
     return side_by_side(result), perf_counter() - start
+
+
+def gradient_gap(name, rows):
+    """The largest difference between the card's and the CPU's log density and gradient, relative to their size."""
+    data, y = make_data(name, rows)
+    target = target_of(sites_of(MODELS[name](data).given(y=y)._statement), recentre=True)
+    inputs, exchange = list(target.columns), Exchange(1, np.zeros(1, np.int64))
+    arguments = (
+        inputs,
+        value_and_gradient([term for _, term in target.terms], inputs),
+        list(target.centring.settings),
+    )
+    programs = Program(*arguments), Program(*arguments, offload=exchange)
+    point = np.random.default_rng(2).normal(scale=0.3, size=target.size)
+    with exchange:
+        on_cpu, on_gpu = (program.run(program.new_workspace(), point) for program in programs)
+    return (np.abs(on_gpu - on_cpu) / np.maximum(np.abs(on_cpu), np.median(np.abs(on_cpu)))).max()
 
 
 def in_a_new_process(function, *arguments):
@@ -147,6 +174,11 @@ def main():
                     f"| {name} | {rows:,} | {label} | {cells} | {largest_disagreement(ours[0], draws):.1f} |",
                     flush=True,
                 )
+            gap = in_a_new_process(gradient_gap, name, rows)
+            print(
+                f"| {name} | {rows:,} | Density and gradient within {gap:.0e} of the CPU's | | | | | |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
