@@ -97,8 +97,8 @@ def test_a_line_agrees_with_quadrature(method, rewrite):
 
 def test_explain_names_each_step():
     assert steps(line(x=X).given(y=Y)).splitlines()[1:] == [
-        "  precision: an exact draw from its Gamma conditional.",
         "  a and b: an exact Gaussian draw of 2 numbers in one block.",
+        "  precision: an exact draw from its Gamma conditional.",
     ]
 
 
@@ -394,6 +394,40 @@ def test_a_sequence_moves_in_interleaved_passes():
     assert_matches_states(fitted(problem)["z"], z, own.sum(axis=1) + 0.8 * (np.diff(z) == 0).sum(axis=1))
 
 
+@BOTH
+def test_a_hidden_markov_model(method):
+    @cr.model
+    def hidden(m, moves):
+        m.gap = cr.Normal(1, sd=0.5)
+        m.z = cr.Markov(cr.Categorical([0.5, 0.5]), lambda z: cr.Categorical(moves[z]), steps=12)
+        m.y = cr.Normal(m.gap * m.z, sd=1)
+
+    moves, y, z = np.array([[0.8, 0.2], [0.4, 0.6]]), 2 * np.sin(np.arange(12.0)), all_states([0, 1], 12)
+    problem, precision, shift = hidden(moves=moves).given(y=y), 4 + z.sum(axis=1), 4 + z @ y
+    log_weights = (
+        np.log(moves[z[:, :-1], z[:, 1:]]).sum(axis=1) + (shift**2 / precision - np.log(precision)) / 2
+    )
+    post = fitted(problem, method)
+    assert "2 interleaved passes" in steps(problem)
+    assert_matches_states(post["z"], z, log_weights)
+    assert_matches_grid(post["gap"], shift / precision, grid_weights(log_weights), 1 / precision)
+
+
+@pytest.mark.parametrize("is_positive", [False, True])
+def test_a_random_walk(is_positive):
+    @cr.model
+    def walk(m):
+        law, level = (cr.LogNormal, np.log) if is_positive else (cr.Normal, np.positive)
+        m.x = cr.Markov(law(0, sd=1), lambda x: law(level(x), sd=1), steps=10)
+        m.level = level(m.x)
+        m.y = cr.Normal(m.level, sd=1)
+
+    y, times = np.cos(np.arange(10.0)), np.arange(1, 11)
+    covariance = np.linalg.inv(np.linalg.inv(np.minimum.outer(times, times)) + np.eye(10))
+    assert "2 interleaved passes" in steps(walk().given(y=y))
+    assert_moments(fitted(walk().given(y=y))["level"], covariance @ y, np.diag(covariance))
+
+
 @cr.model
 def bits(m, p):
     m.z = cr.Bernoulli(p)
@@ -471,6 +505,16 @@ def test_an_index_out_of_range_is_impossible():
     assert_matches_grid(fitted(lookup().given(y=1.0))["k"], k, weights)
 
 
+def test_a_value_that_spoils_a_mean_is_impossible():
+    @cr.model
+    def root(m):
+        m.k = cr.DiscreteUniform(0, 2)
+        m.y = cr.Normal(np.sqrt(m.k - 1), sd=1)
+
+    weights = grid_weights(stats.norm.logpdf(0.2, [0, 1]))
+    assert_matches_grid(fitted(root().given(y=0.2))["k"], np.array([1, 2]), weights)
+
+
 def test_an_improper_conditional_is_named():
     @cr.model
     def unused(m):
@@ -502,7 +546,7 @@ def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
         return run(sweep, walker, stream, is_warm_up, thin, start, min(stop, start + 100), *rest)
 
     run = sweeps.run
-    monkeypatch.setattr(sweeps, "run", lambda *a: run(*a) if a[3] else interrupting(*a))
+    monkeypatch.setattr(sweeps, "run", interrupting)
     with pytest.warns(ConvergenceWarning, match="interrupted"):
         post = thinned().given(y=[3, 5, 4]).fit("gibbs", 50_000, seed=1, threads=1)
     assert post["p"].shape == (4, 300)

@@ -44,6 +44,20 @@ def pick_last(table: Node, index: Node) -> Node:
     return take(table, flat, flat.axes)
 
 
+def rows_picked(node: Node) -> np.ndarray | None:
+    """If `pick_last` made this node from a random index, the row of the table that each element is from."""
+    table, flat = node.args
+    if flat.op != "add" or flat.args[0].op != "trunc" or not flat.args[1].is_data or table.ndim < 2:
+        return None
+    safe, (rows, within) = flat.args[0].args[0], np.divmod(flat.args[1].value, table.shape[-1])
+    if safe.op != "where" or safe.args[0].op != "logical_and" or not safe.args[2].equals(0) or within.any():
+        return None
+    low, high = safe.args[0].args
+    is_above = low.op == "less_equal" and low.args[0].equals(0) and low.args[1] is safe.args[1]
+    is_below = high.op == "less" and high.args[0] is safe.args[1] and high.args[1].equals(table.shape[-1])
+    return np.broadcast_to(rows, node.shape) if is_above and is_below else None
+
+
 def leading(values: np.ndarray, rank: int) -> Node:
     """Numbers laid along a new first axis, in front of `rank` others."""
     return data(values.reshape(-1, *[1] * rank))

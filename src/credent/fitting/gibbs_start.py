@@ -27,6 +27,7 @@ _SWEEPS_A_STAGE = (2, 8, 32, 128)
 _MOST_SEARCH_CYCLES = 3e9
 # Where some states are impossible, the chains take the most unlike of this many starts.
 _CANDIDATES = 24
+_FAILURES_TO_GIVE_UP = 4
 
 
 class Starts:
@@ -34,7 +35,7 @@ class Starts:
         self._mixed, self._rng, self._stopwatch = mixed, rng, stopwatch
         self._target, self._terms, self._strictness = mixed.target, mixed.terms, variable("strictness")
         self._first_discrete = sum(node.size for node in mixed.free)
-        self._was_searched = False
+        self._may_be_trapped = False
         # Every possible position that was found, if some that were tried were impossible.
         self.alternatives = np.zeros((0, mixed.target.size))
 
@@ -82,7 +83,7 @@ class Starts:
 
     def _search(self, position: np.ndarray) -> bool:
         """Move a position, in place, by sampling a density that punishes what is impossible ever harder."""
-        (searcher, anchors), self._was_searched = self._searcher, True
+        (searcher, anchors), self._may_be_trapped = self._searcher, bool(self._mixed.discrete.latents)
         values = self._target.centring.bind(position[None])
         walker = searcher.new_walker(values | {anchor: values[node] for node, anchor in anchors.items()})
         stream, halt = new_stream(np.random.SeedSequence(self._rng.integers(2**63))), np.zeros(1, np.int64)
@@ -113,15 +114,19 @@ class Starts:
         return found[chosen]
 
     def positions(self, chains: int) -> np.ndarray:
-        tried = [self._one() for _ in range(chains)]
-        if not any(is_possible for _, is_possible in tried):
-            raise FitError(self._why_not(tried[0][0]))
-        if self._was_searched and self._mixed.discrete.latents and all(flag for _, flag in tried):
-            tried += [self._one() for _ in range(_CANDIDATES - chains)]
-        found = np.array([position for position, is_possible in tried if is_possible])
-        if self._was_searched:
-            self.alternatives = found
-        return self._most_unlike(found, chains)
+        found: list[np.ndarray] = []
+        failures = 0
+        while len(found) < max(chains, _CANDIDATES * self._may_be_trapped):
+            position, is_possible = self._one()
+            found += [position] * is_possible
+            failures += not is_possible
+            if not found and failures == _FAILURES_TO_GIVE_UP:
+                raise FitError(self._why_not(position))
+            if failures == _CANDIDATES:
+                break
+        if self._may_be_trapped:
+            self.alternatives = np.array(found)
+        return self._most_unlike(np.array(found), chains)
 
     def _why_not(self, position: np.ndarray) -> str:
         failing = (item for item, term in self._terms if self._sums([term], position[None])[0] == -np.inf)

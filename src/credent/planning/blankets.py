@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from credent.graph.axes import Shape
 from credent.graph.node import Node, data, variables_in
 from credent.graph.structural import plain, positions, total
 from credent.planning.sites import Site, Sites
@@ -14,7 +15,8 @@ from credent.planning.structure import NOBODY, NoSuchForm, owners, sum_by_owner
 
 # Every second or third element of a sequence is independent of the others, given those between.
 _STRIDES = (2, 3)
-_FEWEST_FOR_STRIDES = 8
+# Each pass is a program to compile, so passes must save this factor in columns.
+_SAVING_FOR_PASSES = 4
 
 
 class Blankets:
@@ -71,13 +73,44 @@ def bounds_of(site: Site) -> list[Node]:
     return [np.where(support.contains(site.value), 0.0, -np.inf)]
 
 
-def terms_of(blanket: Sites) -> list[Node]:
+def _conditions(holds: Node) -> list[Node]:
+    """Arrays whose elements all hold if, and only if, those of a condition do."""
+    if holds.op in ("logical_and", "reshape", "expand"):
+        return [part for arg in holds.args for part in _conditions(arg)]
+    failures = holds.args[0] if holds.op == "equal" and holds.args[1].equals(0) else holds
+    if failures.op == "sum" and failures.args[0].op == "logical_not":
+        return _conditions(failures.args[0].args[0])
+    return [holds]
+
+
+def unsummed(term: Node) -> list[Node]:
+    """Arrays with the same total. A sum along a vector would hide which elements meet in a term."""
+    found, pending = [], [term]
+    while pending:
+        node = pending.pop()
+        is_split = node.op in ("add", "reshape", "expand") and all(arg.size == node.size for arg in node.args)
+        if is_split or node.op == "sum":
+            pending += node.args
+        elif is_wall(node):
+            found += [np.where(holds, 0.0, -np.inf) for holds in _conditions(node.args[0])]
+        else:
+            found.append(node)
+    return found
+
+
+def is_wall(term: Node) -> bool:
+    """Whether a term is zero where its first argument holds, and otherwise -inf."""
+    return term.op == "where" and term.args[1].equals(0) and term.args[2].equals(-np.inf)
+
+
+def terms_of(blanket: Sites, with_priors: bool = True) -> list[Node]:
     """Terms that depend on the blanket's variables, and add up to their conditional log density."""
     terms = [factor for _, factor in blanket.factors]
-    for site in blanket.latents + blanket.likelihoods:
+    for site in blanket.latents * with_priors + blanket.likelihoods:
         terms += site.terms() + bounds_of(site)
     members = {site.value for site in blanket.latents}
-    return [term for term in terms if not members.isdisjoint(variables_in([term]))]
+    parts = (part for term in terms for part in unsummed(term))
+    return [part for part in parts if not members.isdisjoint(variables_in([part]))]
 
 
 def unknown_elements(site: Site) -> np.ndarray:
@@ -134,14 +167,19 @@ def finest_grouping(terms: Sequence[Node], moved: dict[Node, np.ndarray]) -> Gro
     raise AssertionError("One group is always possible.")
 
 
-def _leading_sizes(shape: tuple[int, ...]) -> Iterator[int]:
+def _leading_sizes(shape: Shape) -> Iterator[int]:
     return (math.prod(shape[:rank]) for rank in range(len(shape) + 1))
 
 
-def passes(terms: Sequence[Node], node: Node, moved: np.ndarray) -> list[Grouping]:
-    """Groupings that between them hold each moved element once, in as few columns as can be found."""
-    whole = finest_grouping(terms, {node: moved})
-    for stride in _STRIDES if whole.width >= _FEWEST_FOR_STRIDES else ():
+def passes(terms: Sequence[Node], node: Node, moved: np.ndarray, shape: Shape = ()) -> list[Grouping]:
+    """Groupings that between them hold each moved element once, in as few columns as can be found.
+
+    `shape` is that of the variable, if `node` holds its coordinates.
+    """
+    whole, row = finest_grouping(terms, {node: moved}), math.prod((shape or node.shape)[1:])
+    for stride in sorted({stride * length for stride in _STRIDES for length in (1, row)}):
+        if whole.width < _SAVING_FOR_PASSES * stride:
+            break
         masks = [moved & (positions(node.shape) % stride == phase) for phase in range(stride)]
         try:
             return [grouping(terms, {node: mask}, node.size) for mask in masks if mask.any()]

@@ -73,6 +73,8 @@ def why_sampled(original: Sites, name: str) -> str:
 def _gibbs_steps(sites: Sites, method: str, rewrite: bool) -> list[str]:
     """One line for each kind of step, and one for each block."""
     steps = steps_for(sites if method == "gibbs" else mixed_target(sites, rewrite).discrete)
+    rank = {site.name: at for at, site in enumerate(sites.latents)}
+    steps.sort(key=lambda step: (step.kind == "together", rank[step.members[0].name]))
     names: dict[tuple[str, int], dict[str, None]] = {}
     for at, step in enumerate(steps):
         key = step.description, at if len(step.members) > 1 else -1

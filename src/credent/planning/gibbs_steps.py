@@ -10,8 +10,10 @@ import numpy as np
 from credent import distributions as d
 from credent.distributions.support import REAL, Integers, Interval
 from credent.distributions.vector_support import REAL_VECTORS
+from credent.errors import FitError
 from credent.graph.node import Node, Substitution, ancestors, variable
 from credent.graph.structural import expand, plain
+from credent.language.paths import Paths, Point
 from credent.planning import conjugate, finite, gaussian_steps, groups
 from credent.planning.blankets import (
     Blankets,
@@ -21,6 +23,7 @@ from credent.planning.blankets import (
     passes,
     terms_of,
     unknown_elements,
+    unsummed,
 )
 from credent.planning.removal import shaped_as
 from credent.planning.sites import Site, Sites
@@ -128,12 +131,25 @@ def _gaussian_block(blankets: Blankets, site: Site, waiting: set[Site]) -> Step:
     return _draw(members, description, draws, normals=[noise])
 
 
-def _slices(blanket: Sites) -> list[Step]:
+def _keeps_its_own_coordinates(site: Site) -> bool:
     """Bounds that other variables move are left as walls, or those would have to update the coordinates."""
+    support = site.distribution.support
+    if isinstance(support, Paths):
+        if any(isinstance(part, Point) and not part.value.is_data for part in (support.first, support.later)):
+            raise FitError(
+                f"{site.item} has a state that other variables fix exactly, so Gibbs steps cannot move. "
+                'Use method="auto".'
+            )
+        if support.follows_the_state:
+            return True
+    is_partly_fixed = site.known is not None and not isinstance(support, Interval)
+    return support in (REAL, REAL_VECTORS) or is_partly_fixed or has_moving_bounds(site)
+
+
+def _slices(blanket: Sites) -> list[Step]:
     (site,), terms = blanket.latents, terms_of(blanket)
     node, support, moved = site.value, site.distribution.support, unknown_elements(site)
-    is_elementwise = isinstance(support, Interval)
-    if support in (REAL, REAL_VECTORS) or has_moving_bounds(site) or not (moved.all() or is_elementwise):
+    if _keeps_its_own_coordinates(site):
         found = passes(terms, node, moved)
         return [Step("slice", [site], f"slice sampling{_manner(found)}", grouping=part) for part in found]
     free = variable(site.name, support.free_shape(node.shape))
@@ -143,9 +159,8 @@ def _slices(blanket: Sites) -> list[Step]:
     if site.known is not None:
         value, jacobian = np.where(moved, value, np.nan_to_num(site.known)), np.where(moved, jacobian, 0.0)
     substitute = Substitution({node: shaped_as(node, value)})
-    found = passes(
-        [*map(substitute, terms), jacobian], free, moved if is_elementwise else np.ones(free.shape, bool)
-    )
+    moved = np.ones(free.shape, bool) if site.known is None else moved
+    found = passes([*map(substitute, terms), *unsummed(jacobian)], free, moved, node.shape)
     description, start = f"slice sampling{_manner(found)}", {free: support.unconstrain(node)}
     return [Step("slice", [site], description, [value], [node], grouping=part, free=start) for part in found]
 
@@ -169,9 +184,9 @@ def _continuous(blankets: Blankets, sites: list[Site]) -> Iterator[Step]:
 
 def few_values(site: Site) -> np.ndarray | None:
     """The values of a variable if each can be tried in turn, or if they are no range to walk along."""
-    values = finite.values_of(site)
-    is_range = isinstance(site.distribution.support, Integers)
-    return None if values is None or (is_range and len(values) > _FEW_VALUES) else values
+    support = site.distribution.support
+    values = support.enumerate() if isinstance(support, Paths) else finite.values_of(site)
+    return None if values is None or (isinstance(support, Integers) and len(values) > _FEW_VALUES) else values
 
 
 def _domains(members: Sequence[Site]) -> dict[Node, np.ndarray]:
@@ -180,7 +195,7 @@ def _domains(members: Sequence[Site]) -> dict[Node, np.ndarray]:
 
 def _tabulated(blanket: Sites, found: list[Grouping]) -> Step:
     """The table that would sum a variable out also gives its conditional."""
-    (site,), summed = blanket.latents, blanket.copy()
+    (site,) = blanket.latents
     values, size = finite.values_of(site), site.value.size
     if (
         values is None
@@ -188,6 +203,8 @@ def _tabulated(blanket: Sites, found: list[Grouping]) -> Step:
         or (len(values) > _FEW_VALUES and len(values) * size > _SMALL_TABLE)
     ):
         raise NoSuchForm
+    # As factors, the other terms are all guarded against values that make them NaN.
+    summed = Sites([site], [], [(site.item, term) for term in terms_of(blanket, with_priors=False)])
     finite.sum_out(summed, site)
     record, description = summed.eliminated[-1], f"an exact draw from {len(values):,} values{_manner(found)}"
     return _draw([site], description, record.expressions, uniforms=record.uniforms)

@@ -8,6 +8,7 @@ from credent.distributions.base import Distribution
 from credent.distributions.support import REAL, Integers, Support, Values
 from credent.graph.node import Node, variable
 from credent.graph.structural import plain
+from credent.planning.blankets import is_wall, unsummed
 from credent.planning.gibbs_steps import few_values
 from credent.planning.mixed_target import MixedTarget
 from credent.planning.sites import Site, Sites
@@ -44,7 +45,7 @@ def _shortfall(condition: Node) -> Node:
 
 
 def _violation(term: Node) -> Node:
-    if term.op == "where" and term.args[1].equals(0) and term.args[2].equals(-np.inf):
+    if is_wall(term):
         return _shortfall(term.args[0])
     if term.op == "where" and term.args[0].is_data:
         return np.where(plain(term.args[0]), *map(_violation, term.args[1:]))
@@ -61,5 +62,6 @@ def softened(mixed: MixedTarget, strictness: Node) -> tuple[Sites, dict[Node, No
         values = few_values(site)
         support = Integers() if values is None else Values(values)
         latents.append(replace(site, distribution=_Tethered(anchors[site.value], support)))
-    factors = [(item, -strictness * _violation(term)) for item, term in mixed.terms if not term.is_data]
+    parts = [(item, part) for item, term in mixed.terms for part in unsummed(term) if not part.is_data]
+    factors = [(item, -strictness * _violation(part)) for item, part in parts]
     return Sites(latents, [], factors), anchors

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credent.distributions.last_axis import rows_picked
 from credent.graph.clock import data_work
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import Node, ancestors, data, make
@@ -187,6 +188,8 @@ def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
         return present[0].reshape(node.shape)
     if op == "take" and node.args[1].is_data:
         return present[0].ravel()[node.args[1].value]
+    if op == "take" and parts[0] is not None and (rows := rows_picked(node)) is not None:
+        return np.maximum(parts[0].max(axis=-1).ravel()[rows], NOBODY if parts[1] is None else parts[1])
     if op == "take" and parts[1] is not None:
         return parts[1] if parts[0] is None else np.maximum(parts[1], parts[0].max())
     if op == "scatter" and all(index.is_data for index in node.args[1::2]):
