@@ -19,6 +19,8 @@ _WINDOWS = ((20, 6), (30, 7), (50, 8))
 _SETTLING_WINDOWS = (80, 120, 200, 300)
 _STEP_WINDOW = 40
 _MOST_GROWTH = 2.5
+# An earlier fit's tuning is kept if trajectories have grown by less than this factor.
+_MOST_LENGTHENING = 1.3
 # How far below the best chain's log density another must be to count as lost.
 _LOST, _LOST_A_DIMENSION = 50.0, 5.0
 _CYCLES_IN_A_TURN = 1e8
@@ -99,7 +101,9 @@ class Chains:
         # Inputs that have no gradient come last. They are part of a position, but NUTS does not move them.
         self.size, self._width = program.output_size - 1, program.input_size
         self.step_cycles = program.cycles + 4.0 * self.size + 200.0
-        self.gradient_count = 0
+        self.gradient_count, self.thin = 0, 1
+        # After `resume`: its draws, and whether they showed that the earlier tuning still serves.
+        self._trial: tuple[Run, bool] | None = None
 
     def __len__(self) -> int:
         return len(self._rngs)
@@ -135,7 +139,24 @@ class Chains:
         ]
         for state, gradient in zip(self._states, gradients, strict=True):
             state.numbers[nuts.LOG_STEP] = np.log(0.5) - 0.25 * np.log(max(np.abs(gradient).max(), 1.0))
-        self._is_new = True
+        self._is_new, self._trial = True, None
+
+    def resume(
+        self, coordinates: nuts.Coordinates, step_size: float, steps: float, target: float
+    ) -> np.ndarray:
+        """Try an earlier fit's tuning, under which a draw took `steps`. Gives the trial's later draws."""
+        self._coordinates = [coordinates] * len(self)
+        for state in self._states:
+            state.numbers[nuts.LOG_STEP] = np.log(step_size)
+        count = int(_STEP_WINDOW * max(1.0, 4 / len(self)))
+        run = self.tune_step(target, count)
+        is_short = run.statistics[:, count // 2 :, nuts.STEPS].mean() < _MOST_LENGTHENING * steps
+        self._trial = run, bool(is_short and _agree(run.statistics[..., nuts.LOG_DENSITY]))
+        return run.draws[:, count // 2 :]
+
+    @property
+    def coordinates(self) -> nuts.Coordinates:
+        return self._coordinates[0]
 
     @property
     def metric(self) -> str:
@@ -206,7 +227,15 @@ class Chains:
         """
         # Fewer chains need longer windows to gather as many draws.
         stretch = effort * max(1.0, 4 / len(self))
-        if self._is_new:
+        # An earlier fit stands in for one window that showed short trajectories.
+        was_cheap = self._trial is not None
+        if self._trial is not None:
+            (run, is_tuned), self._trial = self._trial, None
+            if is_tuned:
+                self._is_new = False
+                return
+            self._learn(run, run.draws.shape[1] // 4, reparametrisation)
+        elif self._is_new:
             count, depth = _FIRST_WINDOW
             count = int(count * stretch)
             self._learn(
@@ -215,8 +244,7 @@ class Chains:
         windows = (_WINDOWS if self._is_new else ()) + tuple(
             (count, self.max_depth) for count in _SETTLING_WINDOWS
         )
-        was_cheap = False
-        for number, (count, depth) in enumerate(windows):
+        for count, depth in windows:
             run = self._tune(int(count * stretch), nuts.TUNE_STEP, min(target, 0.8), depth)
             has_settled = _agree(run.statistics[..., nuts.LOG_DENSITY])
             old_scale = self._coordinates[0].scale
@@ -229,18 +257,20 @@ class Chains:
             is_long_enough = count >= (
                 _SETTLING_WINDOWS[0] if steps < 20 * self.size**0.25 else _SETTLING_WINDOWS[2]
             )
-            if (is_cheap and was_cheap and number >= 1) or (has_settled and is_long_enough):
+            if (is_cheap and was_cheap) or (has_settled and is_long_enough):
                 break
             was_cheap = is_cheap
         self._is_new = False
         self.tune_step(target, int(_STEP_WINDOW * stretch))
 
-    def tune_step(self, target: float, count: int) -> None:
+    def tune_step(self, target: float, count: int) -> Run:
         run = self._tune(count, nuts.TUNE_STEP, target, self.max_depth)
         own = np.log(run.statistics[:, count // 2 :, nuts.STEP_SIZE]).mean(axis=1)
         # Chains agree on one step size, unless one of them is somewhere very different.
         for state, log_step in zip(self._states, np.clip(np.median(own), own - 0.7, own + 0.7), strict=True):
             state.numbers[nuts.LOG_STEP] = log_step
+        return run
 
     def sample(self, count: int, thin: int = 1, label: str = "Sampling") -> Run:
+        self.thin = thin
         return self._run(count, nuts.Settings(nuts.TUNE_NOTHING, 0.0, self.max_depth, thin), label)

@@ -7,6 +7,7 @@ from credent.engines.chains import Chains, Run
 from credent.engines.runtime import Workers, available_cores
 from credent.fitting.job import Job, Sampled
 from credent.fitting.repair import sample_and_repair
+from credent.fitting.warm_start import resume, tuning_of
 from credent.planning.start import starting_points
 from credent.planning.target import target_of
 from credent.results.diagnostics import Diagnostics
@@ -33,12 +34,15 @@ def sample(job: Job) -> Sampled:
     def check(run: Run) -> Diagnostics:
         values = target.values(run.draws.reshape(-1, target.size))
         latest[:] = [job.checked(values, run.draws.shape[1], run.sample_stats(), run.interrupted)]
+        if latest[0].diagnostics.ok:
+            latest[0].tuning = tuning_of(target, chains, run.draws, latest[0].statistics)
         return latest[0].diagnostics
 
     with exchange or nullcontext(), workers:
         seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
         chains = Chains(program, seeds, workers, options.max_depth)
-        chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))
+        if job.tuning is None or not resume(target, chains, job.tuning, options.target_accept):
+            chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))
         notes = sample_and_repair(
             chains, target.centring if target.centring.variables else None, options, check
         )

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 
 # NumPy would import these at first use, in the middle of a timed run.
@@ -9,34 +10,36 @@ import numpy.ma
 import numpy.random  # noqa: F401
 
 from credent.engines.runtime import single_threaded_blas
-from credent.fitting import by_grid, by_nuts
+from credent.fitting import by_gibbs, by_grid, by_nuts
 from credent.fitting.completion import Completion
 from credent.fitting.job import Job, Sampled
 from credent.fitting.options import Options
 from credent.fitting.strategy import Strategy, strategy_for
+from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.explanation import eliminations
 from credent.results.diagnostics import ConvergenceWarning
-from credent.results.draws import variables_of
 from credent.results.posterior import Posterior
 
-_ENGINES = {"nuts": by_nuts.sample}
+_ENGINES = {"nuts": by_nuts.sample, "gibbs": by_gibbs.sample, "nuts+gibbs": by_gibbs.sample_with_nuts}
 
 
-def _notes_on_observations(statement: Statement) -> list[str]:
-    notes = []
+def note_on_observation(name: str, shape: tuple[int, ...], rank: int, missing: int) -> Iterator[str]:
+    """`shape` is that of the observed values, and `rank` counts the variable's own axes."""
+    if repeats := shape[: len(shape) - rank]:
+        count = math.prod(repeats)
+        yield f"'{name}' is repeated {count:,} times to match its observations, with its parents shared."
+    if missing:
+        yield f"{missing:,} of the {math.prod(shape):,} values of '{name}' are missing, and were imputed."
+
+
+def _notes_on_observations(statement: Statement) -> Iterator[str]:
     for name, seen in statement.observations.items():
-        if seen.repeats:
-            count = math.prod(seen.repeats)
-            notes.append(
-                f"'{name}' is repeated {count:,} times to match its observations, with its parents shared."
-            )
-        if seen.missing is not None:
-            share = f"{seen.missing.sum():,} of the {seen.missing.size:,}"
-            notes.append(f"{share} values of '{name}' are missing, and were imputed.")
-    return notes
+        yield from note_on_observation(
+            name, seen.values.shape, statement.joint[name].node.ndim, seen.missing_count
+        )
 
 
 def _sample(job: Job, strategy: Strategy) -> tuple[Sampled, Strategy]:
@@ -58,26 +61,24 @@ def _closed_forms(statement: Statement, strategy: Strategy) -> ClosedForms:
     return ClosedForms(strategy.sites, lambda: statement, unnormalised)
 
 
-def fit(statement: Statement, options: Options, stopwatch: Stopwatch) -> Posterior:
+def fit(
+    statement: Statement, options: Options, stopwatch: Stopwatch, tuning: Tuning | None = None
+) -> Posterior:
     with stopwatch.running("sample"), single_threaded_blas:
         with stopwatch.running("compile"):
             strategy = strategy_for(statement, options.method, options.rewrite, options.device)
         closed_forms = _closed_forms(statement, strategy) if strategy.method == "exact" else None
-        sampled, strategy = _sample(Job(statement, strategy.sites, options, stopwatch), strategy)
-        eliminated = strategy.sites.eliminated
+        sampled, strategy = _sample(Job(statement, strategy.sites, options, stopwatch, tuning), strategy)
+        draws = {node.attr: values for node, values in sampled.values.items()}
         completion = Completion(
-            statement, sampled.values, eliminated, options.chains * sampled.length, options.seed
+            statement, draws, strategy.sites.eliminated, options.chains * sampled.length, options.seed
         )
-        deferred = {node for record in eliminated if completion.is_large(record) for node in record.variables}
-        completion.draw_back(
-            {node for record in eliminated for node in record.variables} - deferred, stopwatch
-        )
-    variables = variables_of(statement, completion, is_posterior=True)
-    variables |= {node.attr: replace(variables[node.attr], is_summarised=False) for node in deferred}
+        completion.draw_back(statement.joint.random.keys() - completion.large_eliminated(), stopwatch)
     if not sampled.diagnostics.ok:
-        warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3)
+        is_update = statement.first_inputs is not None
+        warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3 + is_update)
     return Posterior(
-        variables,
+        completion.variables(),
         options.chains,
         sampled.length,
         method=strategy.method,
@@ -85,8 +86,9 @@ def fit(statement: Statement, options: Options, stopwatch: Stopwatch) -> Posteri
         timings=stopwatch.seconds,
         sample_stats=sampled.statistics,
         notes=[*eliminations(strategy.sites), *_notes_on_observations(statement), *sampled.notes],
-        seed=options.seed,
-        origin=statement,
+        options=options,
+        problem=lambda: statement,
         closed_forms=closed_forms,
+        tuning=sampled.tuning,
         explanation=lambda: strategy.explain(statement),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credent.fitting.options import Options, require_memory
+from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.simulate import Values
 from credent.language.statement import Statement
@@ -25,6 +26,7 @@ class Sampled:
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Job:
     sites: Sites
     options: Options
     stopwatch: Stopwatch
+    # What the fit that is being updated had learned.
+    tuning: Tuning | None = None
 
     def require_memory(self) -> None:
         options, size = self.options, sum(site.value.size for site in self.sites.latents)

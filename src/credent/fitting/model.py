@@ -130,8 +130,12 @@ def model(function: Callable[..., Any]) -> Model:
 
 def load(path: str | os.PathLike, model: Model | None = None) -> "Posterior":
     """Open a saved posterior. With its model, which is checked against the file, it can predict too."""
+    from credent.fitting.loading import attach
     from credent.results import storage
 
     if model is not None and not isinstance(model, Model):
         raise ModelError("model= takes the function that @cr.model decorates, not a problem made from it.")
-    return storage.load(path, None if model is None else model.function)
+    post = storage.load(path)
+    if model is not None:
+        attach(post, model.function)
+    return post

@@ -42,17 +42,17 @@ def require_memory(subject: str, needed: float) -> None:
 
 @dataclass(frozen=True)
 class Options:
-    method: str
-    draws: int
-    chains: int
-    seed: int
-    rewrite: bool
-    repair: bool
-    target_accept: float
-    max_depth: int
-    threads: int | None
-    progress: bool | None
-    device: str
+    method: str = "auto"
+    draws: int = 1000
+    chains: int = 4
+    seed: int = 0
+    rewrite: bool = True
+    repair: bool = True
+    target_accept: float = 0.8
+    max_depth: int = 10
+    threads: int | None = None
+    progress: bool | None = None
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, METHODS)

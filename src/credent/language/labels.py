@@ -39,6 +39,10 @@ class LabelBook:
     row_mates: list[frozenset[str]] = field(default_factory=list)
     _known: list[tuple[Sequence[Node], Levels]] = field(default_factory=list)
 
+    def alone(self) -> "LabelBook":
+        """What a later trace needs, without the columns or the earlier books."""
+        return LabelBook(None, self.requests, self.per_label)
+
     def levels_for(self, columns: Sequence[Node]) -> Levels:
         turn = len(self.requests)
         if self.fitted is not None and turn < len(self.fitted.requests):
@@ -74,12 +78,12 @@ def _same_columns(first: Sequence[Node], second: Sequence[Node]) -> bool:
     return len(first) == len(second) and all(is_among(column, second) for column in first)
 
 
-def _family(labels: np.ndarray) -> str:
+def label_family(labels: np.ndarray) -> str:
     return {"O": "text", "U": "text", "M": "dates"}.get(labels.dtype.kind, "numbers")
 
 
 def _sorted_distinct(values: np.ndarray) -> np.ndarray:
-    if _family(values) == "text":
+    if label_family(values) == "text":
         return np.array(sorted(set(values.tolist())), object)
     ordered = np.sort(values)
     distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
@@ -92,7 +96,7 @@ def _sorted_distinct(values: np.ndarray) -> np.ndarray:
 def _distinct(columns: Sequence[Node], fitted: Levels | None) -> Levels:
     name = ", ".join(sorted(source_of(columns).inputs)) or "the labels given"
     arrays = [column.value.ravel() for column in columns]
-    families = {_family(array) for array in arrays + ([fitted.labels] if fitted else []) if array.size}
+    families = {label_family(array) for array in arrays + ([fitted.labels] if fitted else []) if array.size}
     if len(families) > 1:
         raise DataError(
             f"The labels of '{name}' mix {' and '.join(sorted(families))}. Convert them to one type."

@@ -118,6 +118,7 @@ class Observation:
     values: np.ndarray
     repeats: Shape
     missing: np.ndarray | None
+    missing_count: int = 0
 
     def as_node(self, variable: Node, filler: Any = np.nan) -> Node:
         values = self.values if self.missing is None else np.where(self.missing, filler, self.values)
@@ -150,4 +151,5 @@ def observe(name: str, node: Node, values: Any) -> Observation:
         )
     missing = np.isnan(array)
     array.flags.writeable = False
-    return Observation(array, array.shape[:extra], missing if missing.any() else None)
+    count = int(np.count_nonzero(missing))
+    return Observation(array, array.shape[:extra], missing if count else None, count)

@@ -10,11 +10,21 @@ from credent.errors import ModelError
 from credent.graph.axes import Shape
 from credent.graph.elementwise import align
 from credent.graph.evaluate import BATCH_ELEMENTS, evaluate
-from credent.graph.node import Node, data, variables_in
+from credent.graph.node import Node, ancestors, data
 from credent.language.statement import Statement, blaming
 from credent.language.trace import Declaration
 
 Values = dict[Node, np.ndarray]
+# A shared expression with more elements than this is computed again instead of being kept for every draw.
+_LARGEST_KEPT = 64
+
+
+def keep_shared(item: Declaration, values: Values) -> None:
+    """Add the values of the expressions that later declarations build on, as a loop that carries one does."""
+    shared = item.lineage.shared
+    nodes = [node for node in ancestors(item.roots, values) if node in shared and node.size <= _LARGEST_KEPT]
+    if nodes:
+        values.update(zip(nodes, evaluate(nodes, values), strict=True))
 
 
 def bound(distribution: Distribution, values: Mapping[Node, np.ndarray], rank: int) -> Distribution:
@@ -33,7 +43,8 @@ def draw_from(
 ) -> np.ndarray:
     """`count` draws of a value of this shape, in batches so that the parameters never take much memory."""
     rank = len(shape) - len(distribution.event()[0])
-    parents = variables_in(distribution.nodes())
+    used = [arg for node in ancestors(distribution.nodes(), values) for arg in node.args]
+    parents = [node for node in (*distribution.nodes(), *used) if node in values]
     largest = max([math.prod(shape), 1, *(node.size for node in distribution.nodes() if not node.is_data)])
     batch = max(1, 4 * BATCH_ELEMENTS // largest)
     result = np.empty(0)
@@ -52,6 +63,7 @@ def draw_from(
 def draw(item: Declaration, shape: Shape, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
     assert item.distribution is not None
     with blaming(item):
+        keep_shared(item, values)
         return draw_from(item.distribution, shape, values, count, rng)
 
 

@@ -78,6 +78,8 @@ class Statement:
     observations: Mapping[str, Observation] = field(default_factory=dict)
     # The trace from which labels and summaries of inputs carry over, if there is one.
     fitted: Joint | None = None
+    # After an update, the inputs of the first fit, from which those summaries came.
+    first_inputs: Mapping[str, Any] | None = None
 
     @classmethod
     def of(
@@ -140,8 +142,8 @@ class Statement:
         if children or item.distribution is None:
             reason = f"'{children[0].name}' depends on it" if children else "it is a derived quantity"
             raise ShapeError(
-                f"{item} has shape {item.node.shape}, and observations of shape {observation.values.shape} would "
-                f"repeat it, but {reason}. Declare it with shape= or over=cr.rows(...)."
+                f"{item} has shape {item.node.shape}, and observations of shape {observation.values.shape} "
+                f"would repeat it, but {reason}. Declare it with shape= or over=cr.rows(...)."
             )
 
     def _is_discrete(self, item: Declaration) -> bool:
@@ -178,9 +180,7 @@ class Statement:
         substitute = self.known_values()
         for name, item in self.joint.random.items():
             assert item.distribution is not None
-            if name not in self.observations and not any(
-                parent in self.observations for parent in item.parents
-            ):
+            if name not in self.observations and self.observations.keys().isdisjoint(item.parents):
                 continue
             with blaming(item):
                 distribution = substituted(item.distribution, substitute)

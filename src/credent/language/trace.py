@@ -5,7 +5,7 @@ import operator
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ import numpy as np
 from credent.distributions.base import Distribution
 from credent.errors import CredentError, DataError, ModelError, ShapeError, unknown_name
 from credent.graph.axes import PLAIN, Axes, Axis, Shape, broadcast, describe
-from credent.graph.node import Node, Source, ancestors, as_node, data, variable, variables_in
+from credent.graph.node import Node, Source, ancestors, as_node, data, variable
 from credent.graph.structural import expand
 from credent.graph.summaries import Summaries, recording
 from credent.language import labels
 from credent.language.inputs import Column
+from credent.language.lineage import Lineage
 from credent.language.observations import values_for
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -41,12 +42,17 @@ class Declaration:
     line: str
     distribution: Distribution | None = None
     is_factor: bool = False
+    lineage: Lineage = field(default_factory=Lineage)
+
+    @property
+    def roots(self) -> list[Node]:
+        """The expressions that define it."""
+        return [self.node] if self.distribution is None else self.distribution.nodes()
 
     @cached_property
     def parents(self) -> list[str]:
         """The random variables that it depends on directly."""
-        roots = [self.node] if self.distribution is None else self.distribution.nodes()
-        return [node.attr for node in variables_in(roots)]
+        return self.lineage.variables_in(self.roots)
 
     def __str__(self) -> str:
         return f"'{self.name}' ({self.line})"
@@ -59,6 +65,7 @@ class Joint:
     book: labels.LabelBook
     declarations: dict[str, Declaration] = field(default_factory=dict)
     summaries: Summaries = field(default_factory=dict)
+    lineage: Lineage = field(default_factory=Lineage)
 
     def __getitem__(self, name: str) -> Declaration:
         if name not in self.declarations:
@@ -92,6 +99,10 @@ class Joint:
         members = frozenset().union(*(self._row_groups.get(m, {m}) for m in (*axis.inputs, *axis.variables)))
         return frozenset(member for member in members if isinstance(member, str))
 
+    def summaries_alone(self) -> "Joint":
+        """As a `fitted` trace, this freezes the summaries of inputs and leaves the labels free."""
+        return Joint(labels.LabelBook(), summaries=self.summaries)
+
     def ancestors_of(self, names: set[str]) -> set[str]:
         """These declarations and every random variable that they depend on."""
         found = set(names)
@@ -113,7 +124,7 @@ def _sizes(shape: Any) -> Shape:
     return sizes
 
 
-def _axes_of(name: str, distribution: Distribution) -> tuple[Shape, Axes]:
+def axes_of(name: str, distribution: Distribution) -> tuple[Shape, Axes]:
     """A variable's shape: `over=` axes, then `shape=` axes, then the distribution's own."""
     (batch, batch_axes), (event, event_axes) = distribution.batch(), distribution.event()
     over, shape = distribution.placement.get("over"), distribution.placement.get("shape")
@@ -183,12 +194,13 @@ class Recorder:
             item = Declaration(name, value.logp, line, is_factor=True)
         elif isinstance(value, Distribution):
             kind = value.support.kind
-            item = Declaration(name, variable(name, *_axes_of(name, value), kind), line, value)
+            item = Declaration(name, variable(name, *axes_of(name, value), kind), line, value)
         else:
             item = Declaration(name, as_node(value), line)
         if name in self._interventions:
             item = Declaration(name, _fixed_value(item, self._interventions[name]), line)
-        declarations[name] = item
+        declarations[name] = replace(item, lineage=self._joint.lineage)
+        self._joint.lineage.add(item.roots)
 
 
 def _fixed_value(item: Declaration, value: Any) -> Node:
@@ -230,7 +242,7 @@ def trace(
     fitted: Joint | None = None,
 ) -> Joint:
     """Trace a model. Given the `fitted` trace, labels and summaries of inputs carry over from it."""
-    joint = Joint(labels.LabelBook(fitted.book if fitted else None))
+    joint = Joint(labels.LabelBook(fitted.book if fitted and fitted.book.requests else None))
     arguments = {name: _as_graph_value(name, value) for name, value in inputs.items()}
     with labels.keeping(joint.book), recording(fitted.summaries if fitted else {}) as joint.summaries:
         try:

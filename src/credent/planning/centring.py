@@ -12,8 +12,10 @@ each variable. Any values give the same posterior, since this is only a change o
 frozen before draws are kept.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
@@ -212,7 +214,15 @@ class Centring:
         found = evaluate(nodes, self.bind(draws) | (given or {}))
         return [array.reshape(len(array), -1) for array in found]
 
-    def _adopt(self, settings: Settings, sampler: Sampler) -> None:
+    def named_settings(self) -> dict[tuple[str, str, int], Node]:
+        """Each setting by its variable, its kind and its turn, which a later trace gives it too."""
+        owned = [(v.free, v.settings) for v in self.variables]
+        owned += [(each.free, [each.direction, each.held, each.remaining]) for each in self._offsets]
+        owned += [(one.free, one.multiples) for one in self._intercepts]
+        turns: dict[tuple[str, str], Iterator[int]] = defaultdict(count)
+        return {(f.attr, s.attr, next(turns[f.attr, s.attr])): s for f, settings in owned for s in settings}
+
+    def adopt(self, settings: Settings, sampler: Sampler) -> None:
         self.settings = self.settings | settings
         for node, value in settings.items():
             sampler.set(node, value)
@@ -224,7 +234,7 @@ class Centring:
         moved = draws.copy()
         for free, value in zip(plain, self.at(list(plain.values()), draws), strict=True):
             moved[:, self.columns[free]] = value
-        self._adopt(neutral_settings(self._offsets, self._intercepts), sampler)
+        self.adopt(neutral_settings(self._offsets, self._intercepts), sampler)
         return moved
 
     def learn(self, draws: np.ndarray, gradients: np.ndarray, sampler: Sampler) -> np.ndarray:
@@ -242,5 +252,5 @@ class Centring:
                 learned |= learn_offsets(
                     window.effects, self._intercepts, self.columns, window.moved, gradients
                 )
-        self._adopt(learned, sampler)
+        self.adopt(learned, sampler)
         return window.moved

@@ -32,6 +32,8 @@ _MOST_ENTRIES = 2e7
 # The most other unknowns, such as an intercept with a Student prior, that the block's means may hold.
 _MOST_OUTSIDE = 8
 _NEGLIGIBLE = 1e-13
+# With a column this close to a combination of the others, the triangle's rounding costs an update digits.
+_LEAST_CARRIED_SHARE = 1e-6
 
 
 @dataclass
@@ -301,8 +303,11 @@ class _Block:
 
     def as_prior(self) -> Sites:
         """With one kind of scale: flat priors, and a normal observation of R u that carries all that is known."""
+        triangle = self.basis.triangle
+        if (np.abs(np.diag(triangle)) < _LEAST_CARRIED_SHARE * np.linalg.norm(triangle, axis=0)).any():
+            raise NoSuchForm
         gaps, first = _joined([site.value for site in self.members]) - self.centre, self.members[0]
-        law = d.Normal(self.basis.triangle @ gaps, sd=self.kinds[0].scale)
+        law = d.Normal(triangle @ gaps, sd=self.kinds[0].scale)
         flat = [replace(site, distribution=d.Flat()) for site in self.members]
         observed = replace(first, distribution=law, value=data(np.zeros(self.size)))
         return Sites(flat, [observed], [(first.item, data(self.basis.log_volume))])

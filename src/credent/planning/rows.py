@@ -20,10 +20,11 @@ class Flattener:
         self.shape, self.count = shape, int(np.prod(shape))
         self._done: dict[tuple[Node, int], tuple[Node, object]] = {}
 
-    def __call__(self, node: Node) -> Node:
+    def __call__(self, node: Node, places: np.ndarray | None = None) -> Node:
+        """With `places`, only the rows at those flat positions."""
         if len(ancestors([node])) > _MOST_NODES:
             raise NoSuchForm
-        return self._at(node, self._through_broadcast(node, self.shape, None))
+        return self._at(node, self._through_broadcast(node, self.shape, places))
 
     def _through_broadcast(self, node: Node, shape: Shape, index: np.ndarray | None) -> np.ndarray | None:
         if node.size in (1, int(np.prod(shape))):

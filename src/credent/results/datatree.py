@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from credent.language.inputs import Column
-from credent.results.diagnostics import sampled_elements
 from credent.results.draws import Variable
 from credent.results.posterior import Posterior
 
@@ -58,7 +57,7 @@ class _Dimensions:
 
 def has_draws_to_store(post: Posterior, variable: Variable) -> bool:
     is_small = post.chains * post.draws * math.prod(variable.shape) <= MOST_DERIVED_VALUES
-    return variable.is_available and (variable.role == "random" or (variable.role == "derived" and is_small))
+    return variable.is_at_hand and (variable.role == "random" or (variable.role == "derived" and is_small))
 
 
 def suits_arviz(variable: Variable) -> bool:
@@ -81,8 +80,8 @@ def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
     for name, variable in post.variables.items():
         if variable.observed is not None:
             groups["observed_data"][name] = (dimensions.of(variable), variable.observed)
-            if np.isnan(variable.observed).any():
-                draws, places = sampled_elements(variable, post.chains)
+            if variable.is_at_hand and len(places := variable.unknown_places):
+                draws = variable.unknown_draws().reshape(post.chains, post.draws, -1)
                 stored[name] = dimensions.unused(f"{name}_missing")
                 groups["posterior"][stored[name]] = (
                     [*leading, dimensions.add(f"{name}_position", places)],
@@ -95,7 +94,7 @@ def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
             # ArviZ cannot take quantiles of truth values.
             draws = post[name].view(np.int8) if variable.flat.dtype == bool else post[name]
             groups["posterior"][name] = ([*leading, *dimensions.of(variable)], draws)
-    for name, value in post.origin.inputs.items():
+    for name, value in (post.saved or post.statement("be laid out")).inputs.items():
         if isinstance(value, Column) and name not in groups["constant_data"]:
             shape = value.values.shape
             axes = [dimensions.add(f"{name}_dim_{at}", np.arange(size)) for at, size in enumerate(shape)]

@@ -1,9 +1,9 @@
 """Named draws: what simulations, predictions and posteriors have in common."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from credent.errors import CredentError, ModelError, unknown_name
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node
+from credent.language.simulate import Values, keep_shared
 from credent.language.statement import Statement, blaming
 
 # A derived quantity with more elements than this is left out of summaries unless it is asked for.
@@ -27,7 +28,7 @@ class Dimension:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """`role` is "random", "derived", "constant" or "observed". Draws are made when first used, as some are large."""
+    """`role` is "random", "derived", "constant" or "observed". Draws are made when first used."""
 
     name: str
     role: str
@@ -40,19 +41,60 @@ class Variable:
     observed: np.ndarray | None = None
     # False for a quantity that was too large to save, in a posterior loaded without its model.
     is_available: bool = True
+    # Gives the imputations by (draw, missing element), where that is cheaper than `compute`.
+    impute: Callable[[], np.ndarray] | None = None
+    # Set only for what is too large to draw unasked. Gives two draws.
+    two_draws: Callable[[], np.ndarray] | None = None
+    # For an observed variable, the type of its draws.
+    dtype: np.dtype | None = None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether summaries and files may ask for its unknown elements."""
+        return self.is_available and self.two_draws is None
+
+    def type_of_draws(self) -> np.dtype:
+        return self.flat.dtype if self.observed is None or self.dtype is None else self.dtype
+
+    @cached_property
+    def unknown_places(self) -> np.ndarray:
+        """The flat positions of the elements that were not observed."""
+        if self.observed is None:
+            return np.arange(math.prod(self.shape))
+        return np.flatnonzero(np.isnan(self.observed))
+
+    def unknown_draws(self) -> np.ndarray:
+        """Draws by (draw, unknown element)."""
+        if self.impute is not None and len(self.unknown_places):
+            return self.impute()
+        draws = self.flat.reshape(len(self.flat), -1)
+        return draws if self.observed is None else draws[:, self.unknown_places]
 
     @cached_property
     def flat(self) -> np.ndarray:
         return self.compute()
 
-    def element_names(self) -> list[str]:
+    def element_names(self, places: np.ndarray | None = None) -> list[str]:
+        """The name of each element, or of those at some flat positions."""
         parts = [
             range(size) if d.labels is None else d.labels
             for size, d in zip(self.shape, self.dimensions, strict=True)
         ]
-        return (
-            [f"{self.name}[{', '.join(map(str, key))}]" for key in product(*parts)] if parts else [self.name]
-        )
+        places = np.arange(math.prod(self.shape)) if places is None else places
+        if not (parts and len(places)):
+            return [self.name] * len(places)
+        keys = [
+            [part[at] for at in ats]
+            for part, ats in zip(parts, np.unravel_index(places, self.shape), strict=True)
+        ]
+        return [f"{self.name}[{', '.join(map(str, key))}]" for key in zip(*keys, strict=True)]
+
+
+def filled_in(observed: np.ndarray, imputed: np.ndarray) -> np.ndarray:
+    """The observations, once for each draw, with that draw's imputations."""
+    filled = np.repeat(observed[None], len(imputed), axis=0)
+    filled[:, np.isnan(observed)] = imputed
+    return filled
 
 
 def variables_of(
@@ -60,6 +102,7 @@ def variables_of(
 ) -> dict[str, Variable]:
     """A model's variables, given the draws of each random variable's node."""
     joint, variables = statement.joint, {}
+    values: Values = {}
     for name, item in joint.declarations.items():
         if item.is_factor:
             continue
@@ -69,7 +112,10 @@ def variables_of(
             if item.distribution is not None:
                 return draws_of(node)
             with blaming(item):
-                return evaluate([node], {joint[p].node: draws_of(joint[p].node) for p in item.parents})[0]
+                parents = (joint[parent].node for parent in item.parents)
+                values.update({parent: draws_of(parent) for parent in parents if parent not in values})
+                keep_shared(item, values)
+                return evaluate([node], values)[0]
 
         is_observed = is_posterior and name in statement.observations and item.distribution is not None
         is_small = node.size <= _LARGEST_SUMMARISED and not any(map(joint.inputs_along, node.axes))
@@ -88,14 +134,45 @@ def variables_of(
             item.distribution is not None
             or (not node.is_data and node.kind != "label" and (is_small or all(a.levels for a in node.axes))),
             statement.observations[name].values if is_observed else None,
+            dtype=node.dtype if is_observed else None,
         )
     return variables
+
+
+class DeferredVariables(Mapping[str, Variable]):
+    """Variables of which only some are `ready`. The first use of any other calls for `all_of_them`."""
+
+    def __init__(
+        self,
+        names: list[str],
+        ready: dict[str, Variable],
+        all_of_them: Callable[[], dict[str, Variable]],
+        unlisted: Collection[str],
+    ) -> None:
+        self._names, self._ready, self._unlisted = dict.fromkeys(names), ready, unlisted
+        self._all_of_them = cache(all_of_them)
+
+    def __getitem__(self, name: str) -> Variable:
+        return self._ready[name] if name in self._ready else self._all_of_them()[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def worth_listing(self) -> list[str]:
+        """Leaves out those that no summary would show, so that printing need not call for them."""
+        return [name for name in self._names if name not in self._unlisted]
 
 
 class Draws(Mapping[str, np.ndarray]):
     """`draws[name]` is an array whose leading axes count the draws."""
 
-    def __init__(self, variables: dict[str, Variable], leading: tuple[int, ...]) -> None:
+    def __init__(self, variables: Mapping[str, Variable], leading: tuple[int, ...]) -> None:
         self.variables = variables
         self._leading = leading
 

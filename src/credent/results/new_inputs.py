@@ -7,9 +7,10 @@ import numpy as np
 
 from credent.errors import CredentError, DataError, unknown_name
 from credent.graph.axes import Axis
+from credent.graph.node import Node, ancestors
 from credent.language.inputs import Column, as_input, columns_of
 from credent.language.statement import Statement, input_defaults, missing_input
-from credent.language.trace import Joint
+from credent.language.trace import Declaration, Joint
 
 
 def inputs_along_observations(fitted: Statement) -> frozenset[str]:
@@ -20,10 +21,22 @@ def inputs_along_observations(fitted: Statement) -> frozenset[str]:
     return frozenset().union(*(joint.inputs_along(axis) for item in items for axis in item.node.axes))
 
 
-def _sharing_rows(joint: Joint, columns: frozenset[str]) -> frozenset[str]:
+def data_in(item: Declaration) -> list[Node]:
+    """The known values that a declaration is made of."""
+    return [node for node in ancestors(item.roots) if node.is_data]
+
+
+def has_same_data(first: Declaration, second: Declaration) -> bool:
+    before, after = data_in(first), data_in(second)
+    return len(before) == len(after) and all(
+        np.array_equal(a.value, b.value) for a, b in zip(before, after, strict=True)
+    )
+
+
+def sharing_rows(joint: Joint, columns: frozenset[str]) -> frozenset[str]:
     mates = columns.union(*(group for group in joint.book.row_mates if group & columns))
     wider = joint.inputs_along(Axis(mates))
-    return columns if wider == columns else _sharing_rows(joint, wider)
+    return columns if wider == columns else sharing_rows(joint, wider)
 
 
 def new_inputs(fitted: Statement, table: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,12 +51,15 @@ def new_inputs(fitted: Statement, table: Any, keywords: Mapping[str, Any]) -> di
     supplied = {name: as_input(value, name) for name, value in {**found, **keywords}.items()}
     for name, value in supplied.items():
         old = fitted.inputs[name]
+        if not isinstance(value, Column) and fitted.first_inputs:
+            # A number that differed between updates was made a column.
+            old = fitted.first_inputs[name]
         if isinstance(old, Column) != isinstance(value, Column):
             form = "an array: pass a list, even for one row" if isinstance(old, Column) else "a single value"
             raise DataError(f"In the fit the input '{name}' was {form}.")
         supplied[name] = value.like(old, name) if isinstance(value, Column) else value
     columns = frozenset(name for name, value in supplied.items() if isinstance(value, Column))
-    needed = _sharing_rows(fitted.joint, columns)
+    needed = sharing_rows(fitted.joint, columns)
     observed = inputs_along_observations(fitted)
     if len(headings) > len(found) and not columns & observed:
         # The columns that went unused are likely to be misspelt, so the fitted rows must not stand in.

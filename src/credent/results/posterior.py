@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from credent.fitting.options import Options
+    from credent.fitting.warm_start import Tuning
+    from credent.language.history import History
     from credent.planning.closed_forms import ClosedForms
-    from credent.results.storage import Origin
+    from credent.results.file_forms import SavedForms
+    from credent.results.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,11 @@ class Estimate:
 
 
 class Posterior(Draws):
-    """`post[name]` is an array of shape (chain, draw, ...). Printing it gives the verdict and the estimates."""
+    """`post[name]` is an array of shape (chain, draw, ...). Printing it gives the verdict and estimates."""
 
     def __init__(
         self,
-        variables: dict[str, Variable],
+        variables: Mapping[str, Variable],
         chains: int,
         draws: int,
         *,
@@ -50,28 +54,31 @@ class Posterior(Draws):
         timings: dict[str, float],
         sample_stats: dict[str, np.ndarray],
         notes: Sequence[str],
-        seed: int,
-        origin: "Statement | Origin",
+        options: "Options",
         explanation: Callable[[], str],
-        closed_forms: "ClosedForms | None" = None,
+        problem: Callable[[], Statement] | None = None,
+        saved: "Origin | None" = None,
+        closed_forms: "ClosedForms | SavedForms | None" = None,
+        tuning: "Tuning | None" = None,
     ) -> None:
+        """`problem` gives the model with all its data. A file gives `saved`, and perhaps no model."""
         super().__init__(variables, (chains, draws))
         self.chains, self.draws = chains, draws
         self.method, self.diagnostics, self.timings = method, diagnostics, timings
         self.sample_stats = sample_stats
         self.notes = tuple(notes)
         # Passing this to fit() repeats the run, also when no seed was given.
-        self.seed = seed
-        self.origin = origin
+        self.seed = options.seed
+        self.options, self.problem, self.saved = options, problem, saved
+        # What an update can start from: the data as they arrived, and where warm-up left the sampler.
+        self.history: History | None = None
+        self.tuning = tuning
         self.closed_forms = closed_forms
         self._explanation = explanation
-        self._prediction_seeds = seed_sequence(seed, "later predictions")
+        self._prediction_seeds = seed_sequence(self.seed, "later predictions")
 
     def __str__(self) -> str:
-        heading = (
-            f"Method: {self.method}, {self.chains} chain{'s' * (self.chains > 1)} of {self.draws:,} draws."
-        )
-        return "\n".join([str(self.diagnostics), heading, *self.notes, "", *summary.table_text(self)])
+        return summary.text(self)
 
     __repr__ = __str__
 
@@ -90,7 +97,7 @@ class Posterior(Draws):
         if isinstance(law, Distribution):
             return law
         draws = self._variable(name).flat
-        item = self.origin.joint[name] if isinstance(self.origin, Statement) else None
+        item = self.problem().joint[name] if self.problem else None
         is_discrete = bool(item and item.distribution and item.distribution.support.discrete)
         return from_draws(draws, is_discrete or draws.dtype.kind != "f")
 
@@ -115,7 +122,7 @@ class Posterior(Draws):
         """The log probability of the observations under the model."""
         if self.closed_forms is None:
             raise ModelError(
-                f"The evidence is known only for an exact posterior, and this one was fitted by {self.method}. "
+                f"Only an exact posterior has a known evidence, and this one was fitted by {self.method}. "
                 "explain() says which variables have no closed form."
             )
         return Estimate(self.closed_forms.log_evidence(), 0.0)
@@ -131,15 +138,15 @@ class Posterior(Draws):
         }
         table = pd.DataFrame(columns, index=[name for element_names, _ in parts for name in element_names])
         table.columns.name = None if self.diagnostics.ok else "CHECKS FAILED"
-        table.attrs["verdict"] = str(self.diagnostics)
+        table.attrs["verdict"] = summary.verdict(self)
         return table
 
     def statement(self, purpose: str) -> Statement:
-        if not isinstance(self.origin, Statement):
+        if self.problem is None:
             raise ModelError(
                 f"A loaded posterior needs its model to {purpose}. Load it with cr.load(path, model=...)."
             )
-        return self.origin
+        return self.problem()
 
     def predict(
         self,
@@ -161,6 +168,16 @@ class Posterior(Draws):
         )
         return Draws(variables, self._leading)
 
+    def update(self, inputs: Any = None, **data: Any) -> "Posterior":
+        """The posterior after more data, as one fit of all the data would give it. This one is unchanged.
+
+        Pass new inputs as a table or by keyword, and new observations by keyword or in the table. The options
+        of `fit` keep their values unless they are passed too. docs/updating.md says how batches are joined.
+        """
+        from credent.fitting.update import update
+
+        return update(self, inputs, data)
+
     def to_datatree(self) -> "xr.DataTree":
         """The draws in ArviZ's layout."""
         from credent.results.datatree import to_datatree
@@ -168,7 +185,7 @@ class Posterior(Draws):
         return to_datatree(self)
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write a netCDF file that `cr.load` and ArviZ can open. An existing file is replaced only on success."""
+        """Write a netCDF file that `cr.load` and ArviZ can open. An old file is replaced only on success."""
         from credent.results.storage import save
 
         save(self, path)

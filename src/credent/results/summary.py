@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credent.results.diagnostics import sampled_elements
-from credent.results.draws import Variable, tails_of
+from credent.distributions import Dirichlet
+from credent.results.draws import DeferredVariables, Variable, tails_of
 
 if TYPE_CHECKING:
     from credent.results.posterior import Posterior
@@ -16,41 +17,58 @@ _MOST_PRINTED_ROWS = 40
 _PRINTED_ELEMENTS_OF_A_LONG_VARIABLE = 5
 
 
-def summarised(post: "Posterior") -> list[Variable]:
+def _has_exact_figures(post: "Posterior", variable: Variable) -> bool:
+    law = post.closed_form(variable.name)
+    return law is not None and (isinstance(law, Dirichlet) or not law.event()[0])
+
+
+def _listed(post: "Posterior") -> list[Variable]:
     """Random variables, imputations, and derived quantities that are not one to a row."""
-    return [
-        v
-        for v in post.variables.values()
-        if v.is_summarised and (v.observed is None or np.isnan(v.observed).any())
-    ]
+    variables = post.variables
+    names = variables.worth_listing() if isinstance(variables, DeferredVariables) else variables
+    found = (variables[name] for name in names)
+    return [v for v in found if v.is_summarised and (v.observed is None or len(v.unknown_places))]
+
+
+def summarised(post: "Posterior") -> list[Variable]:
+    return [v for v in _listed(post) if v.is_at_hand or _has_exact_figures(post, v)]
+
+
+def _from_draws(post: "Posterior", variable: Variable, prob: float, limit: int | None) -> list[np.ndarray]:
+    """The mean, the sd, the interval's ends and the mean's error, then for a chain its convergence."""
+    from credent.results.convergence import convergence, monte_carlo_errors
+
+    pooled = variable.unknown_draws()[:, :limit].astype(float)
+    pooled = np.broadcast_to(pooled, (post.chains * post.draws, pooled.shape[1]))
+    with np.errstate(all="ignore"):
+        sd = pooled.std(axis=0, ddof=min(1, len(pooled) - 1))
+        estimates = [pooled.mean(axis=0), sd, *np.quantile(pooled, tails_of(prob), axis=0)]
+    if post.closed_forms is not None:
+        return [*estimates, sd / math.sqrt(len(pooled)), np.zeros(len(sd), bool)]
+    draws = np.array(pooled).reshape(post.chains, post.draws, -1)
+    r_hat, bulk, tail = convergence(draws)
+    return [*estimates, monte_carlo_errors(draws)[0], bulk, tail, r_hat]
 
 
 def columns_of(
     post: "Posterior", variable: Variable, prob: float, limit: int | None = None
 ) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The names and the statistics of a variable's first `limit` elements."""
-    from credent.results.convergence import convergence, monte_carlo_errors
+    """The names and the statistics of a variable's first `limit` elements.
 
-    if len(variable.flat) == 1:
-        draws, places = (
-            post[variable.name].reshape(post.chains, post.draws, -1),
-            np.arange(math.prod(variable.shape)),
-        )
+    An exact posterior's draws are independent, so it has no effective sample sizes or R-hat.
+    """
+    if variable.observed is not None and not len(variable.unknown_places):
+        variable = replace(variable, observed=None, impute=None)
+    name, places = variable.name, variable.unknown_places[:limit]
+    keys = ["mean", "sd", *(f"{100 * tail:g}%" for tail in tails_of(prob)), "mcse"]
+    keys += ["ess_bulk", "ess_tail", "r_hat"] if post.closed_forms is None else ["exact"]
+    if _has_exact_figures(post, variable):
+        exact = (post.mean(name), post.sd(name), *post.interval(name, prob))
+        columns = [np.ravel(values)[places] * 1.0 for values in exact]
+        columns += [np.zeros(len(places)), np.ones(len(places), bool)]
     else:
-        draws, places = sampled_elements(variable, post.chains)
-    draws, places = draws[..., :limit].astype(float), places[:limit]
-    pooled, (low, high) = draws.reshape(post.chains * post.draws, -1), tails_of(prob)
-    r_hat, bulk, tail = convergence(draws)
-    with np.errstate(all="ignore"):
-        lower, upper = np.quantile(pooled, (low, high), axis=0)
-        columns = {"mean": pooled.mean(axis=0), "sd": pooled.std(axis=0, ddof=min(1, len(pooled) - 1))}
-    columns |= {f"{100 * low:g}%": lower, f"{100 * high:g}%": upper, "mcse": monte_carlo_errors(draws)[0]}
-    if post.closed_form(variable.name) is not None:
-        exact = (post.mean(variable.name), post.sd(variable.name), *post.interval(variable.name, prob))
-        columns |= {key: np.ravel(values)[places] * 1.0 for key, values in zip(columns, exact, strict=False)}
-        columns["mcse"] = np.zeros(len(places))
-    names = variable.element_names()
-    return [names[place] for place in places], columns | {"ess_bulk": bulk, "ess_tail": tail, "r_hat": r_hat}
+        columns = _from_draws(post, variable, prob, limit)
+    return variable.element_names(places), dict(zip(keys, columns, strict=True))
 
 
 def _number(value: float, sd: float) -> str:
@@ -80,22 +98,43 @@ def _printable(name: str) -> str:
     return name if name.isprintable() else repr(name)[1:-1]
 
 
-def table_text(post: "Posterior") -> list[str]:
-    variables = summarised(post)
-    sizes = [math.prod(v.shape) if v.observed is None else int(np.isnan(v.observed).sum()) for v in variables]
+def _checks(columns: dict[str, np.ndarray], at: int) -> list[str]:
+    if "exact" in columns:
+        return ["exact" if columns["exact"][at] else f"{columns['mcse'][at]:.2g}"]
+    return [
+        f"{columns[key][at]:.{digits}f}".replace("nan", "-")
+        for key, digits in (("ess_bulk", 0), ("r_hat", 3))
+    ]
+
+
+def _table(post: "Posterior", variables: list[Variable]) -> list[str]:
+    sizes = [len(variable.unknown_places) for variable in variables]
     limit = None if sum(sizes) <= _MOST_PRINTED_ROWS else _PRINTED_ELEMENTS_OF_A_LONG_VARIABLE
-    rows = [["", "mean", "sd", "2.5%", "97.5%", "ess", "r_hat"]]
+    rows = [
+        ["", "mean", "sd", "2.5%", "97.5%", *(["ess", "r_hat"] if post.closed_forms is None else ["error"])]
+    ]
     for variable, size in list(zip(variables, sizes, strict=True))[:_MOST_PRINTED_ROWS]:
         names, columns = columns_of(post, variable, 0.95, limit)
         for at, name in enumerate(names):
             estimates = [_number(columns[key][at], columns["sd"][at]) for key in rows[0][1:5]]
-            checks = [
-                f"{columns[key][at]:.{digits}f}".replace("nan", "-")
-                for key, digits in (("ess_bulk", 0), ("r_hat", 3))
-            ]
-            rows.append([_printable(name), *estimates, *checks])
+            rows.append([_printable(name), *estimates, *_checks(columns, at)])
         if size > len(names):
             rows.append([f"... and {size - len(names):,} more of {variable.name}; see summary()"])
     if len(variables) > _MOST_PRINTED_ROWS:
         rows.append([f"... and {len(variables) - _MOST_PRINTED_ROWS} more variables; see summary()"])
     return _aligned(rows)
+
+
+def verdict(post: "Posterior") -> str:
+    if post.closed_forms is None:
+        return str(post.diagnostics)
+    return "The posterior is exact, and its draws are independent, so there is no convergence to check."
+
+
+def text(post: "Posterior") -> str:
+    heading = f"Method: {post.method}, {post.chains} chain{'s' * (post.chains > 1)} of {post.draws:,} draws."
+    shown = summarised(post)
+    lines = [verdict(post), heading, *post.notes, "", *_table(post, shown)]
+    if left_out := [variable.name for variable in _listed(post) if variable not in shown]:
+        lines.append(f"Too large to draw unasked: {', '.join(left_out[:_MOST_PRINTED_ROWS])}.")
+    return "\n".join(lines)

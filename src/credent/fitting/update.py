@@ -1,0 +1,41 @@
+"""The posterior after more data: from the new rows alone where it is exact, else from all of them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credent.errors import CredentError
+from credent.fitting.batch import sorted_out
+from credent.fitting.exact_update import updated_exactly
+from credent.fitting.fit import fit
+from credent.fitting.joining import joined
+from credent.graph.clock import Stopwatch
+from credent.language.history import History
+from credent.results.posterior import Posterior
+from credent.seeds import resolve_seed, seed_sequence
+
+
+def _next_seed(seed: int) -> int:
+    return int(seed_sequence(seed, "update").generate_state(1, np.uint64)[0]) >> 1
+
+
+def update(post: Posterior, table: Any, keywords: Mapping[str, Any]) -> Posterior:
+    old = post.history or History.of(post.statement("update"))
+    batch = sorted_out(old, table, keywords)
+    if any(old.reach.values()) and not old.observations.keys() >= batch.observed.keys():
+        # Only a trace of all the rows gives the shape of a variable that has no observations yet.
+        old = History.of(old.statement)
+    changes = dict(batch.options)
+    changes["seed"] = _next_seed(post.seed) if changes.get("seed") is None else resolve_seed(changes["seed"])
+    options = replace(post.options, **changes)
+    both = joined(old, batch)
+    if (exact := updated_exactly(post, old, both, options)) is not None:
+        return exact
+    try:
+        statement = both.history.statement
+    except CredentError as error:
+        error.args = (f"With the new data joined to the end of the old: {error}",)
+        raise
+    return fit(statement, options, Stopwatch(statement.stopwatch), post.tuning)
