@@ -25,7 +25,10 @@ class _Account(threading.local):
     def __exit__(self, *exception: object) -> None:
         self._depth -= 1
         if self._depth == 0:
-            self.seconds += perf_counter() - self._started
+            elapsed = perf_counter() - self._started
+            self.seconds += elapsed
+            if self is loading and data_work._depth:
+                data_work._started += elapsed
 
 
 data_work, loading = _Account(), _Account()

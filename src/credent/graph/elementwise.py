@@ -15,6 +15,7 @@ import numpy as np
 
 from credent.errors import DataError, ModelError
 from credent.graph.axes import broadcast
+from credent.graph.clock import loading
 from credent.graph.node import PRIMITIVES, Node, Primitive, as_node, make
 
 Rule = Callable[..., Node] | None
@@ -53,7 +54,13 @@ def result_kind(op: str, kinds: list[str]) -> str:
 
 def _special(name: str) -> Callable[..., Any]:
     """A function of scipy.special, imported on first use because the import is slow."""
-    return lambda *args: getattr(import_module("scipy.special"), name)(*args)
+
+    def call(*args: Any) -> Any:
+        with loading:
+            function = getattr(import_module("scipy.special"), name)
+        return function(*args)
+
+    return call
 
 
 def _softplus(x: Any) -> Any:
