@@ -23,7 +23,7 @@ def dense_prior(first_mean, first_root, coefficients, drifts, roots):
 
 
 def conditioned(mean, root, loadings, noise, y):
-    """The log evidence, and the states' mean and covariance, given y ~ N(loadings @ x, noise) where it is seen."""
+    """The log evidence, and the states' mean and covariance, given y ~ N(loadings @ x, noise)."""
     seen, cov = ~np.isnan(y), root @ root.T
     loadings, noise, y = loadings[seen], noise[np.ix_(seen, seen)], y[seen]
     total = loadings @ cov @ loadings.T + noise

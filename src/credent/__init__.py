@@ -7,6 +7,7 @@ from credent.fitting.model import Model, Problem, load, model
 from credent.graph.array_functions import logsumexp, softmax
 from credent.graph.node import as_node as constant
 from credent.language.labels import levels, per, rows
+from credent.language.markov import Markov
 from credent.language.trace import Factor
 from credent.results.diagnostics import ConvergenceWarning, Diagnostics
 from credent.results.draws import Draws
@@ -22,6 +23,7 @@ __all__ = [
     "Draws",
     "Factor",
     "FitError",
+    "Markov",
     "Model",
     "ModelError",
     "Posterior",

@@ -7,7 +7,8 @@ import numpy as np
 from credent.compiler.calls import Call
 from credent.compiler.native import Kernel
 from credent.dynamics import forward_kernels
-from credent.dynamics.primitives import register, run, stored_gradient, unrolled
+from credent.dynamics.primitives import register, run, stored_gradient
+from credent.dynamics.unrolling import unrolled
 from credent.graph.axes import Shape
 from credent.graph.node import Node
 

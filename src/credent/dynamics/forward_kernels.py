@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler.native import exact_kernel
+from credent.dynamics.unrolling import size_of
 
 _LEAST_LOG_MOVE = -230.0
 _RESCALE_BELOW, _RESCALE_ABOVE = 1e-50, 1e50
@@ -39,14 +40,22 @@ def _prepare_moves(log_moves: np.ndarray, moves: np.ndarray, size: int) -> bool:
     return in_logs
 
 
-def _filter_scaled(log_weights: np.ndarray, work: Work, size: int) -> float:
-    moves, filtered, surprises = work
+def _filter_scaled(log_weights: np.ndarray, work: Work, fixed: tuple) -> float:
+    size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
     log_total, last = 0.0, len(filtered) - 1
+    # The exponentials have a loop of their own, so that no call disturbs the registers of the recurrence.
     for t in range(last + 1):
-        at, before = max(0, min(t, len(moves)) - 1), max(0, t - 1)
-        largest, total = -np.inf, 0.0
-        for j in range(size):
-            largest = max(largest, log_weights[j, t])
+        likeliest = 0
+        for j in range(1, size):
+            likeliest = j if log_weights[j, t] > log_weights[likeliest, t] else likeliest
+        largest = log_weights[np.uint64(likeliest), t]
+        filtered[t, np.uint64(likeliest)] = 1.0
+        for other in range(size - 1):
+            j = np.uint64(other + (other >= likeliest))
+            filtered[t, j] = math.exp(log_weights[j, t] - largest)
+        log_total += largest
+    for t in range(last + 1):
+        at, before, total = np.uint64(min(t, len(moves)) - 1), np.uint64(t - 1), 0.0
         for j in range(size):
             predicted = 1.0
             if t:
@@ -54,10 +63,8 @@ def _filter_scaled(log_weights: np.ndarray, work: Work, size: int) -> float:
                 for i in range(1, size):
                     predicted += filtered[before, i] * moves[at, i, j]
             surprises[t, j] = 1.0 / predicted
-            gap = log_weights[j, t] - largest
-            filtered[t, j] = share = predicted * math.exp(gap) if gap else predicted
-            total += share
-        log_total += largest
+            filtered[t, j] *= predicted
+            total += filtered[t, j]
         if t == last or not _RESCALE_BELOW < total < _RESCALE_ABOVE:
             log_total += math.log(total)
             for j in range(size):
@@ -94,10 +101,11 @@ def _filter_in_logs(log_weights: np.ndarray, work: Work, size: int) -> float:
     return log_total + math.log(total)
 
 
-def _filter(log_moves: np.ndarray, log_weights: np.ndarray, work: Work, size: int) -> tuple[float, bool]:
+def _filter(log_moves: np.ndarray, log_weights: np.ndarray, work: Work, fixed: tuple) -> tuple[float, bool]:
+    size = size_of(fixed, log_weights)
     in_logs = _prepare_moves(log_moves, work.moves, size)
     log_total = (
-        _filter_in_logs(log_weights, work, size) if in_logs else _filter_scaled(log_weights, work, size)
+        _filter_in_logs(log_weights, work, size) if in_logs else _filter_scaled(log_weights, work, fixed)
     )
     return log_total if log_total > -np.inf else -np.inf, in_logs
 
@@ -118,20 +126,21 @@ def forward_backward(
     fixed: tuple,
 ) -> None:
     """The expected count of each move and the probability of each state are the gradient of `log_total`."""
-    size, (moves, filtered, surprises) = len(fixed) if len(fixed) else len(log_weights), work
-    log_total[0], in_logs = _filter(log_moves, log_weights, work, size)
+    size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
+    log_total[0], in_logs = _filter(log_moves, log_weights, work, fixed)
     counts[:] = 0.0
     last = len(filtered) - 1
     for j in range(size):
         shares[j, last] = filtered[last, j]
     for back in range(last):
-        t = max(0, last - 1 - back)
-        at = max(0, min(t, len(moves) - 1))
+        # Unsigned, so that indexing needs no test for a position from the end.
+        t, after = np.uint64(last - 1 - back), np.uint64(last - back)
+        at = np.uint64(min(last - back, len(moves)) - 1)
         for i in range(size):
             total = 0.0
             for j in range(size):
-                both = _backwards(filtered[t, i], moves[at, i, j], surprises[t + 1, j], in_logs)
-                both *= shares[j, t + 1]
+                both = _backwards(filtered[t, i], moves[at, i, j], surprises[after, j], in_logs)
+                both *= shares[j, after]
                 counts[at, i, j] += both
                 total += both
             shares[i, t] = total
@@ -146,8 +155,8 @@ def sample_backwards(
     work: Work,
     fixed: tuple,
 ) -> None:
-    size, (moves, filtered, surprises) = len(fixed) if len(fixed) else len(log_weights), work
-    _, in_logs = _filter(log_moves, log_weights, work, size)
+    size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
+    _, in_logs = _filter(log_moves, log_weights, work, fixed)
     last, chosen = len(filtered) - 1, 0
     for t in range(last, -1, -1):
         at, following, passed = min(t, len(moves) - 1), chosen, 0.0

@@ -6,8 +6,9 @@ import numpy as np
 
 from credent.compiler.calls import Call
 from credent.dynamics import kalman_scalar, kalman_vector
-from credent.dynamics.primitives import register, run, stored_gradient, unrolled
+from credent.dynamics.primitives import register, run, stored_gradient
 from credent.dynamics.system import System
+from credent.dynamics.unrolling import unrolled
 from credent.graph.axes import Shape
 from credent.graph.node import Node, data
 from credent.graph.structural import plain

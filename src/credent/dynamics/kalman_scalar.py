@@ -120,7 +120,7 @@ def scalar_likelihood(
 def scalar_smoother(
     system: System, noise: np.ndarray, path: np.ndarray, variances: np.ndarray, work: Work, uniform: tuple
 ) -> None:
-    """Each state is normal given the next, so standard normal noise gives a draw, and zeros give the means."""
+    """Each state is normal given the next, so standard normal noise gives a draw, and zeros the means."""
     _filter(system, work, uniform)
     states, is_uniform, last = work.states, len(uniform), len(path) - 1
     state, smoothed = states[last, 0] + math.sqrt(states[last, 1]) * noise[last], states[last, 1]

@@ -14,6 +14,7 @@ import numpy as np
 from credent.compiler.native import kernel
 from credent.dynamics.kalman_scalar import LOG_TWO_PI
 from credent.dynamics.system import System
+from credent.dynamics.unrolling import size_of
 
 
 class Work(NamedTuple):
@@ -64,8 +65,9 @@ def _combine(out: np.ndarray, weights: np.ndarray, rows: np.ndarray, size: int) 
             _add_multiple(out, weights[row], rows[row], size)
 
 
-def _triangularise(wide: np.ndarray, mirrors: np.ndarray, size: int) -> None:
+def _triangularise(wide: np.ndarray, mirrors: np.ndarray, fixed: tuple) -> None:
     """Reflect the rows of a (d, 2d) matrix until a lower triangle is left. Each reflection is I - m m'."""
+    size = size_of(fixed, wide)
     for i in range(size):
         mirror = mirrors[i]
         for at in range(2 * size):
@@ -81,7 +83,8 @@ def _triangularise(wide: np.ndarray, mirrors: np.ndarray, size: int) -> None:
             wide[i, at] = -norm if at == i else 0.0
 
 
-def _predict(system: System, work: Work, t: int, size: int) -> None:
+def _predict(system: System, work: Work, t: int, fixed: tuple) -> None:
+    size = size_of(fixed, system.first_mean)
     coefficients = system.coefficients[_entry(system.coefficients, t - 1)]
     drift, added = system.drifts[_entry(system.drifts, t - 1)], system.roots[_entry(system.roots, t - 1)]
     wide = work.matrices[0]
@@ -89,19 +92,20 @@ def _predict(system: System, work: Work, t: int, size: int) -> None:
         work.means[t, i] = drift[i] + _dot(coefficients[i], work.means[t - 1], size)
         _combine(wide[i], coefficients[i], work.roots[t - 1], size)
         _copy(wide[i, size:], added[i], size)
-    _triangularise(wide, work.mirrors[t], size)
+    _triangularise(wide, work.mirrors[t], fixed)
     for i in range(size):
         _copy(work.roots[t, i], wide[i], size)
 
 
-def _filter(system: System, work: Work, size: int) -> float:
+def _filter(system: System, work: Work, fixed: tuple) -> float:
+    size = size_of(fixed, system.first_mean)
     total = len(work.updates) * LOG_TWO_PI
     for i in range(size):
         work.means[0, i] = system.first_mean[i]
         _copy(work.roots[0, i], system.first_root[i], size)
     for t in range(len(work.means)):
         if t:
-            _predict(system, work, t, size)
+            _predict(system, work, t, fixed)
         mean, root = work.means[t], work.roots[t]
         start, end = _rows_at(system, t)
         for row in range(start, end):
@@ -129,8 +133,9 @@ def _add_slope_in_root(
             _add_multiple(slope[i], pull[i] * pull[k] - stiffness[i, k], root[k], size)
 
 
-def _pull_through_transition(system: System, slopes: System, work: Work, t: int, size: int) -> None:
+def _pull_through_transition(system: System, slopes: System, work: Work, t: int, fixed: tuple) -> None:
     """From the state after time t to the state at it."""
+    size = size_of(fixed, system.first_mean)
     pull, moved = work.vectors[0], work.vectors[1]
     stiffness, covariance, product = work.matrices[1], work.matrices[2], work.matrices[3]
     at = _entry(system.coefficients, t)
@@ -151,7 +156,8 @@ def _pull_through_transition(system: System, slopes: System, work: Work, t: int,
     _copy(pull, moved, size)
 
 
-def _pull_through_reading(system: System, slopes: System, work: Work, row: int, size: int) -> None:
+def _pull_through_reading(system: System, slopes: System, work: Work, row: int, fixed: tuple) -> None:
+    size = size_of(fixed, system.first_mean)
     pull, stiff_gain, smoothed = work.vectors[0], work.vectors[1], work.vectors[2]
     stiffness, covariance = work.matrices[1], work.matrices[2]
     at, gain, spread = _entry(system.loadings, row), work.gains[row], work.updates[row, 1]
@@ -174,8 +180,8 @@ def vector_likelihood(
     system: System, log_density: np.ndarray, slopes: System, work: Work, fixed: tuple
 ) -> None:
     """The gradient is the disturbance smoother, as for a scalar state."""
-    size = len(fixed) if len(fixed) else len(system.first_mean)
-    log_density[0] = _filter(system, work, size)
+    size = size_of(fixed, system.first_mean)
+    log_density[0] = _filter(system, work, fixed)
     pull, smoothed, stiffness, covariance = (
         work.vectors[0],
         work.vectors[2],
@@ -190,18 +196,19 @@ def vector_likelihood(
             for k in range(i + 1):
                 covariance[i, k] = covariance[k, i] = _dot(work.roots[t, i], work.roots[t, k], size)
         if t < len(work.means) - 1:
-            _pull_through_transition(system, slopes, work, t, size)
+            _pull_through_transition(system, slopes, work, t, fixed)
         for i in range(size):
             smoothed[i] = work.means[t, i] + _dot(covariance[i], pull, size)
         start, end = _rows_at(system, t)
         for row in range(end - 1, start - 1, -1):
-            _pull_through_reading(system, slopes, work, row, size)
+            _pull_through_reading(system, slopes, work, row, fixed)
     _copy(slopes.first_mean, pull, size)
     _add_slope_in_root(slopes.first_root, system.first_root, pull, stiffness, size)
 
 
-def _undo_time(system: System, work: Work, t: int, score: np.ndarray, shift: float, size: int) -> None:
-    """Turn z after time t's readings, followed by noise, into z at the time before. `shift` is 0 for a spread."""
+def _undo_time(system: System, work: Work, t: int, score: np.ndarray, shift: float, fixed: tuple) -> None:
+    """From z after time t's readings, followed by noise, to z a time before. `shift` is 0 for a spread."""
+    size = size_of(fixed, system.first_mean)
     start, end = _rows_at(system, t)
     for row in range(end - 1, start - 1, -1):
         direction, update = work.directions[row], work.updates[row]
@@ -216,9 +223,9 @@ def _undo_time(system: System, work: Work, t: int, score: np.ndarray, shift: flo
 def vector_smoother(
     system: System, noise: np.ndarray, path: np.ndarray, variances: np.ndarray, work: Work, fixed: tuple
 ) -> None:
-    """Standard normal noise gives a draw, and zeros give the means. `variances` may be empty, to skip them."""
-    size = len(fixed) if len(fixed) else len(system.first_mean)
-    _filter(system, work, size)
+    """Standard normal noise gives a draw, and zeros the means. `variances` may be empty, to skip them."""
+    size = size_of(fixed, system.first_mean)
+    _filter(system, work, fixed)
     score, column, spread, wide = work.vectors[0], work.vectors[1], work.matrices[0], work.matrices[1]
     _copy(score, noise[len(path) - 1], size)
     for t in range(len(path) - 1, -1, -1):
@@ -226,7 +233,7 @@ def vector_smoother(
             path[t, i] = work.means[t, i] + _dot(work.roots[t, i], score, size)
         if t:
             _copy(score[size:], noise[t - 1], size)
-            _undo_time(system, work, t, score, 1.0, size)
+            _undo_time(system, work, t, score, 1.0, fixed)
     for i in range(size):
         for k in range(size):
             spread[i, k] = 1.0 if i == k else 0.0
@@ -237,9 +244,9 @@ def vector_smoother(
         for k in range(2 * size if t else 0):
             for i in range(size):
                 column[i], column[size + i] = spread[i, k] if k < size else 0.0, 1.0 if k == size + i else 0.0
-            _undo_time(system, work, t, column, 0.0, size)
+            _undo_time(system, work, t, column, 0.0, fixed)
             for i in range(size):
                 wide[i, k] = column[i]
         if t:
-            _triangularise(wide, work.matrices[2], size)
+            _triangularise(wide, work.matrices[2], fixed)
             spread, wide = wide, spread

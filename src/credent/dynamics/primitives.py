@@ -16,14 +16,6 @@ from credent.graph.structural import plain, positions, take
 
 Pullback = Callable[[Node, Node, int], Node | None]
 
-# Loops over at most this many states are unrolled, at the price of one build for each number.
-_MOST_UNROLLED = 4
-
-
-def unrolled(size: int) -> tuple[int, ...]:
-    """An option whose length, which is part of its type, tells a kernel a small size as it is compiled."""
-    return (0,) * size if size <= _MOST_UNROLLED else ()
-
 
 def _result_shapes(node: Node) -> list[Shape]:
     return CALLS[node.op](node).shapes[len(node.args) :]

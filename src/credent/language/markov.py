@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import cycle
 from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
@@ -40,7 +41,7 @@ class TransitionCountError(ShapeError):
 @contextmanager
 def lengthened(lengths: Sequence[int]) -> Iterator[None]:
     """Sequences that are declared with steps= take these lengths instead, in turn."""
-    token = _lengths.set(iter(lengths))
+    token = _lengths.set(cycle(lengths))
     try:
         yield
     finally:
@@ -49,7 +50,7 @@ def lengthened(lengths: Sequence[int]) -> Iterator[None]:
 
 def _time_axis(steps: Any, over: Any) -> tuple[int, Axis]:
     if one_of(Markov, steps=steps, over=over)[0] == "steps":
-        if isinstance(steps, tuple | list) or getattr(steps, "shape", ()):
+        if isinstance(steps, tuple | list) or (hasattr(steps, "ndim") and steps.ndim):
             refuse(Markov, "takes one number as steps=, and a column of times as over=")
         found = [(next(_lengths.get() or iter(()), as_shape(steps, "Markov's steps=")[0]), PLAIN)]
     else:
@@ -62,7 +63,7 @@ def _time_axis(steps: Any, over: Any) -> tuple[int, Axis]:
     times = axis.levels.labels if axis.levels else np.empty(0)
     if axis.levels and times.dtype.kind != "O" and (early := np.flatnonzero(times[1:] < times[:-1])).size:
         raise DataError(
-            f"The time {times[early[0] + 1]} of '{axis.levels.name}' is new to the sequence, but comes before "
+            f"The time {times[early[0] + 1]} of '{axis.levels.name}' is new, but comes before "
             f"{times[early[0]]}. A sequence grows only at its end: fit again with all the times declared."
         )
     return length, axis
@@ -78,9 +79,10 @@ def _per_transition(inputs: Any, length: int) -> list[Node]:
             )
         if node.shape[:1] != (length - 1,):
             raise TransitionCountError(
-                f"A sequence of {length} states has {length - 1} transitions, and its inputs need one entry for "
-                f"each, but they have shape {node.shape}. From one value a time, write x[1:], or np.diff(times) "
-                "for the gaps; where times repeat, take cr.per(times, x) first. Several inputs go in a tuple."
+                f"A sequence of {length} states has {length - 1} transitions, and its inputs need one entry "
+                f"for each, but they have shape {node.shape}. From one value a time, write x[1:], or "
+                "np.diff(times) for the gaps; where times repeat, take cr.per(times, x) first. Several "
+                "inputs go in a tuple."
             )
     return nodes
 
@@ -174,9 +176,9 @@ class Markov(Distribution):
         event = self._step.event()[0]
         if not fits or state.shape[state.ndim - len(event) :] != event:
             raise ShapeError(
-                f"Markov's first state has shape {describe(state.shape, state.axes)}, but its step gives shape "
-                f"{describe(shape, axes)}. Give `first` that shape, or if a value in the step has one entry a "
-                "time, pass it as inputs= and write step(previous, x)."
+                f"Markov's first state has shape {describe(state.shape, state.axes)}, but its step gives "
+                f"shape {describe(shape, axes)}. Give `first` that shape, or if a value in the step has one "
+                "entry a time, pass it as inputs= and write step(previous, x)."
             )
         broadcast([(state.shape, state.axes), (shape, axes)])
         if (
@@ -185,8 +187,8 @@ class Markov(Distribution):
         ):
             first, later = ("discrete", "not") if self._first.support.discrete else ("continuous", "discrete")
             raise ModelError(
-                f"Markov's first state is {first}, but its step is {later}. Give both discrete distributions, or "
-                "both continuous ones."
+                f"Markov's first state is {first}, but its step is {later}. Give both discrete "
+                "distributions, or both continuous ones."
             )
 
     def __repr__(self) -> str:
@@ -310,7 +312,7 @@ class Markov(Distribution):
         return self.continued(np.empty((math.prod(size), 0, *self.state_shape)), rng, size)
 
     def continued(self, past: np.ndarray, rng: np.random.Generator, size: Shape) -> np.ndarray:
-        """Draws of whole paths that begin as `past`, by (draw, time, ...), does. The parameters are data here."""
+        """Draws of paths that begin with `past`, by (draw, time, ...). The parameters are data here."""
         count, values = math.prod(size), {}
         for original, node in self._current().items():
             is_shared = node.size == original.size

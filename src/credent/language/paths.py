@@ -1,4 +1,4 @@
-"""The set of paths that a random sequence can take, and the point mass that stands for a step with no noise."""
+"""The paths that a random sequence can take, and the point mass that stands for a step with no noise."""
 
 import math
 from functools import cached_property

@@ -32,7 +32,7 @@ def _advanced(x: Node) -> Node:
 class CentredSequence:
     """The coordinates are the last elements of `free`. Arrays are by (time, chain), and a[0] plays no part.
 
-    `standards` gives, for each stretch of times in turn, the standard form of z and the shape of those states.
+    `standards` gives, for each stretch of times in turn, the standard form of z and the states' shape.
     """
 
     def __init__(

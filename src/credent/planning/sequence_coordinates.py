@@ -13,16 +13,9 @@ from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import expand, plain, positions
 from credent.language.markov import Markov
 from credent.language.paths import Paths, Point, constrained
+from credent.planning import sequence_forms as forms
 from credent.planning.centring import Learner
 from credent.planning.sequence_centring import CentredSequence
-from credent.planning.sequence_forms import (
-    at_zero,
-    by_element,
-    elementwise_affine,
-    require_owners,
-    slope,
-    unit_steps,
-)
 from credent.planning.sites import Site
 from credent.planning.structure import NoSuchForm, linear_part
 
@@ -41,14 +34,16 @@ def _solved(first: Node, later: Node, before: Node) -> Node:
     """The path from `first` in which each state is `later`, which is affine in the state `before` it."""
     first = plain(first, (1, first.size))
     with suppress(NoSuchForm):
-        links, drifts = elementwise_affine(later, before)
+        links, drifts = forms.elementwise_affine(later, before)
         return recurrences.elementwise_linear(links, np.concatenate([first, drifts]))
     linear_part(later, {before: before})
-    later = by_element(later, before)
-    require_owners(later, {before: positions(before.shape) // first.size}, np.arange(len(before))[:, None])
-    links = np.stack([slope(later, step) for step in unit_steps(before)], axis=-1)
+    later = forms.by_element(later, before)
+    forms.require_owners(
+        later, {before: positions(before.shape) // first.size}, np.arange(len(before))[:, None]
+    )
+    links = np.stack([forms.slope(later, step) for step in forms.unit_steps(before)], axis=-1)
     return recurrences.linear(
-        links[:, None], np.concatenate([first, at_zero({before: None})(later)])[:, None]
+        links[:, None], np.concatenate([first, forms.at_zero({before: None})(later)])[:, None]
     )
 
 
@@ -62,8 +57,8 @@ def _by_recurrence(site: Site, support: Paths) -> Path:
     except NoSuchForm:
         what = "has no noise, and" if is_noise_free else "has bounds, and a bound"
         raise FitError(
-            f"The step of {site.item} {what} is not affine in the previous state, so the sequence can be simulated "
-            "but not fitted. Give the step an unbounded distribution, such as cr.Normal(value, sd=small)."
+            f"The step of {site.item} {what} is not affine in the previous state, so the sequence can be "
+            "simulated but not fitted. Give the step an unbounded distribution, such as a Normal."
         ) from None
     terms = [
         site.distribution.log_kernel(value),
@@ -100,7 +95,7 @@ def _step_of(sequence: Markov, before: Node) -> tuple[Distribution, list[Node]]:
     standard, location, scale = _standard(sequence.moves(before))
     if sequence.length == 1 or before in set(variables_in([scale, *standard.nodes()])):
         raise NoSuchForm
-    return standard, [*elementwise_affine(location, before), by_element(scale, before)]
+    return standard, [*forms.elementwise_affine(location, before), forms.by_element(scale, before)]
 
 
 def is_recentred(site: Site) -> bool:
@@ -125,7 +120,7 @@ def _recentred(site: Site, sequence: Markov) -> Path:
         value, start = np.concatenate([row, v.value]), _start(support, free.size)
         terms = [sequence.first.log_kernel(first), jacobian]
     else:
-        rows = [by_element(part, support.before[:1]) for part in (data(0.0), *parts)]
+        rows = [forms.by_element(part, support.before[:1]) for part in (data(0.0), *parts)]
         a, c, s = (np.concatenate(pair) for pair in zip(rows, (a, c, s), strict=True))
         v = CentredSequence(free, a, c, s, [(first_standard, (1, *state)), later])
         value, start, terms = v.value, data(0.0), []
@@ -140,8 +135,8 @@ def path_of(site: Site, recentre: bool) -> Path | None:
     if site.known is not None:
         if not support.is_elementwise:
             raise FitError(
-                f"{site.item} is observed with gaps, which needs states whose bounds are fixed and whose steps have "
-                "noise. Observe it through a distribution, as in m.y = cr.Normal(m.x, sd=...)."
+                f"{site.item} is observed with gaps, which needs states whose bounds are fixed and whose "
+                "steps have noise. Observe it through a distribution, as in m.y = cr.Normal(m.x, sd=...)."
             )
         return None
     if recentre and is_recentred(site):

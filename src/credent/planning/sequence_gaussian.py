@@ -330,7 +330,7 @@ def _constants(sites: Sites, sequences: list[Site]) -> list[Site]:
 
 
 def integrate(sites: Sites, site: Site, may_take_constants: bool) -> None:
-    """Raises NoSuchForm, and changes nothing, unless the sequence and all that depends on it are linear-Gaussian."""
+    """Raises NoSuchForm, and changes nothing, unless the sequence and its users are linear-Gaussian."""
     sequences = _linked(sites, site)
     layouts = []
     if may_take_constants and (constants := _constants(sites, sequences)):

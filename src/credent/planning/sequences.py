@@ -24,8 +24,8 @@ def split_observed(sites: Sites) -> None:
         if isinstance(sequence, Markov):
             if sequence.is_noise_free:
                 raise FitError(
-                    f"{site.item} has a step with no noise, so it cannot be observed exactly. Observe it through a "
-                    "distribution, as in m.y = cr.Normal(m.x, sd=...)."
+                    f"{site.item} has a step with no noise, so it cannot be observed exactly. Observe it "
+                    "through a distribution, as in m.y = cr.Normal(m.x, sd=...)."
                 )
             whole = site.value if site.weight is None else data(site.value.value[site.weight.value > 0])
             start, previous, following = sequence.split(whole)

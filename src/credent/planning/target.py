@@ -11,10 +11,12 @@ from credent.errors import FitError
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import reshape, scatter
+from credent.language.paths import Paths
 from credent.language.statement import substituted
 from credent.language.trace import Declaration
 from credent.planning.centring import Centred, Centring, Learner, standardise
 from credent.planning.offsets import Intercept, Offset, intercept
+from credent.planning.sequence_coordinates import path_of
 from credent.planning.sites import Site, Sites
 from credent.planning.vector_centring import centre_vectors, is_random_normal_vector
 
@@ -84,7 +86,7 @@ def _partly_known(site: Site) -> tuple[Coordinate, Node]:
     assert site.known is not None
     support, missing = site.distribution.support, np.isnan(site.known)
     event = tuple(range(-len(site.distribution.event()[0]), 0))
-    if not isinstance(support, Interval) and getattr(support, "element", None) is not REAL and event:
+    if not isinstance(support, Interval | Paths) and getattr(support, "element", None) is not REAL and event:
         raise FitError(
             f"{site.item} has vectors with missing elements, which its support cannot take. Drop those rows."
         )
@@ -164,6 +166,9 @@ class _Latents:
 
     def _coordinate(self, site: Site) -> tuple[Coordinate, list[Node]]:
         distribution, node = site.distribution, site.value
+        if path := path_of(site, self._recentre):
+            self.centred += path.learners
+            return Coordinate(site, path.free, path.value, path.start, data(1.0)), path.terms
         if site.known is not None:
             coordinate, jacobian = _partly_known(site)
         elif self._recentre and (standard := standardise(distribution, node.size)):
