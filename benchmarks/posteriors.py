@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ class Posterior:
     table: str | None = None
     reference: str | None = None  # None: a long peer run stands in.
     forms: tuple[str, ...] = ("plain",)  # Parametrisations that peers try. A long run uses the first.
+    renamed: dict[str, str] = field(default_factory=dict)  # From the reference's names to ours.
+    for_peers: Callable[[Arrays], Arrays] = dict  # What is done to the data by hand, off the peers' clocks.
 
     def load(self, folder: Path) -> Arrays:
         table = read_zipped_json(folder, f"data/data/{self.table}") if self.table else {}
@@ -79,6 +81,43 @@ def logistic(_):
     return {"X": predictors, "y": (rng.logistic(size=len(logit)) < logit).astype(int)}
 
 
+def series(table):
+    return {"N": table["N"], "y": table["y"]}
+
+
+def election(table):
+    black, female = table["black"], table["female"]
+    # Two of the 51 states have no respondents. They get no effect, which changes no other marginal.
+    codes = {name: np.unique(table[name], return_inverse=True)[1] for name in ELECTION_GROUPS}
+    return {
+        "X": with_intercept(black, female, table["v_prev_full"], female * black),
+        **codes,
+        "y": table["y"],
+    }
+
+
+def binomial_cells(data):
+    """Merge identical respondents, as anyone tuning a survey model by hand would."""
+    inputs = {name: column for name, column in data.items() if name != "y"}
+    _, first, cell = np.unique(
+        np.column_stack(list(inputs.values())), axis=0, return_index=True, return_inverse=True
+    )
+    counts = {"trials": np.bincount(cell), "y": np.bincount(cell, weights=data["y"]).astype(int)}
+    return {name: column[first] for name, column in inputs.items()} | counts
+
+
+def item_responses(table):
+    return {"items": table["I"], "people": table["J"], "y": table["y"]}
+
+
+def local_level(_):
+    rng, steps = np.random.default_rng(1), 1000
+    level = np.cumsum([rng.normal(scale=10), *rng.normal(scale=0.3, size=steps - 1)])
+    return {"N": np.array(steps), "y": rng.normal(level, 1)}
+
+
+ELECTION_GROUPS = ("age", "edu", "age_edu", "state", "region_full")
+ELECTION_VARIABLES = ("beta", *(f"{part}_{group}" for part in ("sigma", "b") for group in ELECTION_GROUPS))
 RADON_VARIABLES = ("mu_alpha", "mu_beta", "sigma_alpha", "sigma_beta", "sigma_y", "alpha", "beta")
 # "mixed" centres the intercepts, which the data pin down, but not the slopes, which they do not.
 RADON_FORMS = ("non-centred", "mixed", "centred")
@@ -103,4 +142,39 @@ POSTERIORS = {
         forms=("non-centred", "centred"),
     ),
     "logistic": Posterior("logistic", ("beta",), logistic),
+    "low_dim_gauss_mix": Posterior(
+        "mixture",
+        ("mu", "sigma", "theta"),
+        series,
+        "low_dim_gauss_mix",
+        "low_dim_gauss_mix-low_dim_gauss_mix",
+    ),
+    "hmm_example": Posterior(
+        "hidden_markov",
+        ("theta", "mu"),
+        series,
+        "hmm_example",
+        "hmm_example-hmm_example",
+        renamed={f"theta{i}[{j}]": f"theta[{i},{j}]" for i in (1, 2) for j in (1, 2)},
+    ),
+    "local_level": Posterior(
+        "local_level", ("sigma_level", "sigma_y", "level"), local_level, forms=("centred", "non-centred")
+    ),
+    # Both forms sample the logit of an average cell in place of the intercept. See `partial_scale`.
+    "election88": Posterior(
+        "election",
+        ELECTION_VARIABLES,
+        election,
+        "election88",
+        forms=("partial", "non-centred"),
+        for_peers=binomial_cells,
+    ),
+    # "mixed" centres only the difficulties, each of which rests on a hundred answers.
+    "irt_2pl": Posterior(
+        "item_response",
+        ("sigma_theta", "sigma_a", "sigma_b", "mu_b", "theta", "a", "b"),
+        item_responses,
+        "irt_2pl",
+        forms=("mixed", "non-centred", "centred"),
+    ),
 }

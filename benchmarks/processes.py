@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 @dataclass(frozen=True)
 class Outcome:
     fits: list[tuple[dict, Arrays]]  # The facts and the draws of each fit that finished.
-    problem: str | None  # Why the rest did not.
+    problem: str | None  # Why the rest did not, unless it was only that the budget ran out.
 
 
 def run(job: Job, data: Arrays, peer_python: Path | None, pytensor_cache: Path | None = None) -> Outcome:
@@ -47,7 +47,7 @@ def run(job: Job, data: Arrays, peer_python: Path | None, pytensor_cache: Path |
                 facts = json.loads(path.read_text())
                 facts["since_start"] = facts.pop("finished") - started
                 fits.append((facts, dict(np.load(path.with_suffix(".npz")))))
-    if len(fits) == len(job.seeds):
+    if process.returncode == 0 or len(fits) == len(job.seeds):
         return Outcome(fits, None)
     if "Timeout (" in process.stderr:  # What the worker's watchdog prints.
         when = f"at {job.limit:g} s" if prepared else "compiling"

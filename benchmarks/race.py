@@ -16,9 +16,8 @@ from contenders import CHAINS, DRAWS, METRICS, PEERS, Job
 from posteriors import POSTERIORS, Arrays
 from references import reference
 from report import Result, fastest, number, render
+from variants import BEST, every_variant
 
-# Stan's and NumPyro's last adaptation window holds 500 draws: too few for a covariance of more variables.
-DENSE_LIMIT = 500
 GREATEST_ESS = CHAINS * DRAWS * math.log10(CHAINS * DRAWS)  # ArviZ's estimate is capped at this.
 
 
@@ -39,7 +38,8 @@ def main() -> int:
                 results.append(measure(curtail(job, results), data, truth, python))
             for contender in METRICS if options.cold else ():
                 if (best := fastest(results, contender)) and best.fits:
-                    best.cold = cold_starts.seconds(best.job, data, *primer(contender, name, options))
+                    job = replace(best.job, seeds=best.job.seeds[: len(best.fits)])
+                    best.cold = cold_starts.seconds(job, data, *primer(contender, name, options))
             if options.json:
                 rows = [asdict(result) for results in race.values() for result in results]
                 options.json.write_text(json.dumps(rows, indent=1))
@@ -51,10 +51,9 @@ def jobs(name: str, truth: Summary, options: argparse.Namespace) -> Iterator[Job
     ours = Job("credent", name, "auto", "plain", tuple(range(1, options.repeats + 1)), options.limit)
     yield ours
     for peer in options.peers:
-        for metric in METRICS[peer]:
-            if metric != "dense" or len(truth) <= DENSE_LIMIT:
-                for form in POSTERIORS[name].forms:
-                    yield replace(ours, contender=peer, metric=metric, form=form)
+        recorded = None if options.all_variants else BEST.get(name)
+        for metric, form in recorded[peer] if recorded else every_variant(name, peer, len(truth)):
+            yield replace(ours, contender=peer, metric=metric, form=form, budget=options.budget)
 
 
 def curtail(job: Job, results: list[Result]) -> Job:
@@ -92,6 +91,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer-python", type=Path, help="a Python that has the peers (default: make .venv-peers)")
     add("--repeats", "--seeds", type=int, default=3, metavar="N", help="fit with seeds 1 to N (default 3)")
     add("--limit", type=float, default=120, help="seconds allowed for each fit (default 120)")
+    add("--budget", type=float, default=20, help="seconds for all a peer's seeds (default 20)")
+    add("--all-variants", action="store_true", help="try every metric and form, not only the recorded best")
     add("--cold", action="store_true", help="also time each contender from process start")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
     options = parser.parse_args()
@@ -99,8 +100,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{options.folder} has no posterior_database folder: pass the root of posteriordb")
     if options.peer_python and not options.peer_python.is_file():
         parser.error(f"--peer-python: there is no file {options.peer_python}")
-    if not options.models or options.repeats < 1 or options.limit <= 0:
-        parser.error("a race needs a model, at least one repeat and a positive limit")
+    if not options.models or options.repeats < 1 or not (options.limit > 0 and options.budget > 0):
+        parser.error("a race needs a model, at least one repeat, and a positive limit and budget")
     return options
 
 

@@ -1,15 +1,31 @@
 """The results of a race, and their Markdown tables."""
 
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import geometric_mean, median
 
 from contenders import PEERS, Job
 
 NAMES = {"credent": "Credent", "nutpie": "PyMC + nutpie", "numpyro": "NumPyro", "stanli": "stanli"}
 
 # Credent's targets, and the posteriors that they are set for.
-RATE_TARGET, COMPILE_TARGET_MS = 2, 150
-TARGETED = ("kidiq", "arK", "wells", "radon_all", "logistic")
+AVERAGED = (
+    "eight_schools",
+    "kidiq",
+    "diamonds",
+    "radon_all",
+    "logistic",
+    "arK",
+    "low_dim_gauss_mix",
+    "hmm_example",
+    "local_level",
+)
+AVERAGE_TARGET = 20
+RATE_TARGETS = {
+    **dict.fromkeys((*AVERAGED, "election88", "irt_2pl", "wells"), 2),
+    **dict.fromkeys(("diamonds", "radon_all", "local_level"), 20),
+}
+COMPILE_TARGET_MS = 150
+COMPILE_TARGETED = ("kidiq", "arK", "wells", "radon_all", "logistic")
 COLD_TARGET = 5
 COLD_TARGETED, COLD_RIVALS = ("kidiq", "arK"), ("nutpie", "numpyro")
 
@@ -52,8 +68,10 @@ def render(race: dict[str, list[Result]]) -> str:
         "Rate: least bulk ESS a second († failed the answer check)": [
             rate_row(*item) for item in race.items()
         ],
-        "Credent's first fit in a fresh process": [compile_row(*item) for item in race.items()],
     }
+    if any(lead(results) for name, results in race.items() if name in AVERAGED):
+        sections["Geometric mean"] = [average_row(race)]
+    sections["Credent's first fit in a fresh process"] = [compile_row(*item) for item in race.items()]
     if any(result.cold for result in everything):
         sections["Cold time: process start to draws, seconds"] = [cold_row(*item) for item in race.items()]
     return "\n\n".join(f"## {title}\n\n{table(rows)}" for title, rows in sections.items())
@@ -77,13 +95,32 @@ def rate_row(name: str, results: list[Result]) -> dict:
         if best := fastest(results, contender):
             rate = number(best.typical("rate")) + ("" if best.matches else " †")
             row[title] = rate if best.fits else best.problem.partition(":")[0]
-    if rival := fastest(results, *PEERS):
-        ours = fastest(results, "credent")
-        ratio = quotient(ours.typical("rate"), rival.typical("rate"))
-        met = ratio and ratio >= RATE_TARGET and ours.matches
-        row["Credent / best peer"] = number(ratio, "×")
-        row["Target"] = target(f"≥ {RATE_TARGET}×", ratio, met) if name in TARGETED else ""
+    if fastest(results, *PEERS):
+        row |= ratio_cells(lead(results), RATE_TARGETS.get(name), fastest(results, "credent").matches)
     return row
+
+
+def average_row(race: dict[str, list[Result]]) -> dict:
+    """The geometric mean of Credent's leads. It is held to its target only when none is missing."""
+    leads = {name: ratio for name in AVERAGED if name in race and (ratio := lead(race[name]))}
+    mean = geometric_mean(leads.values()) if leads else None
+    complete, right = (
+        len(leads) == len(AVERAGED),
+        all(fastest(race[name], "credent").matches for name in leads),
+    )
+    row = {"Models": ", ".join(leads) or "–", **ratio_cells(mean, AVERAGE_TARGET, right)}
+    return row if complete else row | {"Target": f"≥ {AVERAGE_TARGET}×: needs all {len(AVERAGED)} models"}
+
+
+def lead(results: list[Result]) -> float | None:
+    """Credent's rate over the best peer's."""
+    rival = fastest(results, *PEERS)
+    return rival and quotient(fastest(results, "credent").typical("rate"), rival.typical("rate"))
+
+
+def ratio_cells(ratio: float | None, goal: float | None, right: bool) -> dict:
+    verdict = target(f"≥ {goal}×", ratio, ratio and ratio >= goal and right) if goal else ""
+    return {"Credent / best peer": number(ratio, "×"), "Target": verdict}
 
 
 def compile_row(name: str, results: list[Result]) -> dict:
@@ -96,7 +133,7 @@ def compile_row(name: str, results: list[Result]) -> dict:
         **{
             f"{key.title()}, ms": number(first.get(key)) for key in ("compile", "sample", "diagnose", "whole")
         },
-        "Target": goal if name in TARGETED else "",
+        "Target": goal if name in COMPILE_TARGETED else "",
     }
 
 

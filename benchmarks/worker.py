@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contenders import COMPILE_LIMIT, Job
+from contenders import COMPILE_LIMIT, PEERS, Job
 from posteriors import POSTERIORS
 
 
@@ -19,9 +19,13 @@ def main(folder: Path) -> None:
     # faulthandler's watchdog is a C thread, so it ends the process even while a sampler holds the GIL.
     faulthandler.dump_traceback_later(COMPILE_LIMIT, exit=True)
     module = importlib.import_module(f"contenders.{job.contender}_models")
-    sample = module.prepare(getattr(module, posterior.model), dict(np.load(folder / "data.npz")), job)
+    data = dict(np.load(folder / "data.npz"))
+    if job.contender in PEERS:
+        data = posterior.for_peers(data)
+    sample = module.prepare(getattr(module, posterior.model), data, job)
     (folder / "prepared").touch()
-    for seed in job.seeds:
+    spent = 0.0
+    for done, seed in enumerate(job.seeds, start=1):
         faulthandler.dump_traceback_later(job.limit, exit=True)
         fit = sample(seed)
         facts = {
@@ -33,6 +37,9 @@ def main(folder: Path) -> None:
         }
         np.savez(folder / f"{seed}.npz", **{name: fit.draws[name] for name in posterior.variables})
         (folder / f"{seed}.json").write_text(json.dumps(facts))
+        spent += fit.seconds
+        if spent + spent / done > job.budget:
+            break
     faulthandler.cancel_dump_traceback_later()
 
 

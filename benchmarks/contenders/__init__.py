@@ -4,6 +4,7 @@ Each has one function per model and `prepare(model, data, job)`, which does all 
 `sample(seed) -> Fit`.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 CHAINS = 4
 DRAWS = 1000
 COMPILE_LIMIT = 300  # Seconds to import and compile.
+EFFECT_ERROR = 0.15  # About how closely election88's data fix one group's effect.
 METRICS = {
     "credent": ("auto",),
     "nutpie": ("diagonal", "low-rank"),
@@ -22,7 +24,7 @@ PEERS = tuple(name for name in METRICS if name != "credent")
 
 @dataclass(frozen=True)
 class Job:
-    """What one process is asked to do: compile one model once, then fit it with each seed."""
+    """What one process is asked to do: compile one model once, then fit it with each seed in turn."""
 
     contender: str
     posterior: str
@@ -30,6 +32,7 @@ class Job:
     form: str
     seeds: tuple[int, ...]
     limit: float  # Seconds allowed for each fit.
+    budget: float = math.inf  # Seconds for all the fits. The first always runs.
     draws: int = DRAWS
     target_accept: float = 0.8  # The default of every peer.
 
@@ -40,3 +43,22 @@ class Fit:
     seconds: float  # Warm-up plus sampling.
     divergences: int
     timings: dict[str, float] = field(default_factory=dict)
+
+
+def forward_step(chance, ratio, enter, stay):
+    """The forward algorithm for two states, on scalars: the next step's chance of the second state.
+
+    `chance` is this step's before its observation, and `ratio` is that observation's likelihood under the
+    second state over the first. `enter` and `stay` are the chances of moving to the second from each state.
+    """
+    weight = chance * ratio
+    return enter + (stay - enter) * weight / (1 - chance + weight)
+
+
+def partial_scale(sd):
+    """How much to shrink a group's standardised contrasts, so that they are centred only when `sd` is large.
+
+    With four or five groups `sd` ranges from zero to far above the error of each effect, so the centred
+    form has a funnel at one end and the non-centred form at the other.
+    """
+    return (1 + (sd / EFFECT_ERROR) ** 2) ** -0.5

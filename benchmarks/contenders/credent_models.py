@@ -3,6 +3,8 @@
 import inspect
 from time import perf_counter
 
+import numpy as np
+
 import credent as cr
 from posteriors import POSTERIORS
 
@@ -10,11 +12,12 @@ from . import CHAINS, Fit
 
 
 def prepare(model, data, job):
-    _, *inputs = inspect.signature(model).parameters
+    _, *names = inspect.signature(model).parameters
+    inputs = {name: data[name] if data[name].ndim else data[name].item() for name in names}
 
     def sample(seed):
         start = perf_counter()
-        problem = cr.model(model)(**{name: data[name] for name in inputs}).given(y=data["y"])
+        problem = cr.model(model)(**inputs).given(y=data["y"])
         post = problem.fit(draws=job.draws, chains=CHAINS, seed=seed)
         draws = {name: post[name] for name in POSTERIORS[job.posterior].variables}
         timings = {**post.timings, "whole": perf_counter() - start}
@@ -81,3 +84,55 @@ def eight_schools(m, sigma):
     m.tau = cr.HalfCauchy(scale=5)
     m.theta = cr.Normal(m.mu, sd=m.tau, shape=len(sigma))
     m.y = cr.Normal(m.theta, sd=sigma)
+
+
+def mixture(m, N):
+    m.mu = cr.Normal(0, sd=2, shape=2).ordered()
+    m.sigma = cr.HalfNormal(sd=2, shape=2)
+    m.theta = cr.Beta(5, 5)
+    m.label = cr.Bernoulli(1 - m.theta, shape=N)
+    m.y = cr.Normal(m.mu[m.label], sd=m.sigma[m.label])
+
+
+def hidden_markov(m, N):
+    m.theta = cr.Dirichlet(np.ones((2, 2)))
+    m.mu = cr.Normal([3, 10], sd=1).truncated(lower=0).ordered()
+    m.state = cr.Markov(
+        cr.Categorical([0.5, 0.5]), lambda previous: cr.Categorical(m.theta[previous]), steps=N
+    )
+    m.y = cr.Normal(m.mu[m.state], sd=1)
+
+
+def local_level(m, N):
+    m.sigma_level = cr.HalfNormal(sd=1)
+    m.sigma_y = cr.HalfNormal(sd=1)
+    m.level = cr.Markov(cr.Normal(0, sd=10), lambda previous: cr.Normal(previous, sd=m.sigma_level), steps=N)
+    m.y = cr.Normal(m.level, sd=m.sigma_y)
+
+
+def election(m, X, age, edu, age_edu, state, region_full):
+    m.beta = cr.Normal(0, sd=100, shape=X.shape[1])
+    m.sigma_age = cr.Uniform(0, 100)
+    m.sigma_edu = cr.Uniform(0, 100)
+    m.sigma_age_edu = cr.Uniform(0, 100)
+    m.sigma_state = cr.Uniform(0, 100)
+    m.sigma_region_full = cr.Uniform(0, 100)
+    m.b_age = cr.Normal(0, sd=m.sigma_age, over=age)
+    m.b_edu = cr.Normal(0, sd=m.sigma_edu, over=edu)
+    m.b_age_edu = cr.Normal(0, sd=m.sigma_age_edu, over=age_edu)
+    m.b_state = cr.Normal(0, sd=m.sigma_state, over=state)
+    m.b_region_full = cr.Normal(0, sd=m.sigma_region_full, over=region_full)
+    person = m.b_age[age] + m.b_edu[edu] + m.b_age_edu[age_edu]
+    place = m.b_state[state] + m.b_region_full[region_full]
+    m.y = cr.Bernoulli(logit=X @ m.beta + person + place)
+
+
+def item_response(m, items, people):
+    m.sigma_theta = cr.HalfCauchy(scale=2)
+    m.sigma_a = cr.HalfCauchy(scale=2)
+    m.sigma_b = cr.HalfCauchy(scale=2)
+    m.mu_b = cr.Normal(0, sd=5)
+    m.theta = cr.Normal(0, sd=m.sigma_theta, shape=people)
+    m.a = cr.LogNormal(0, sd=m.sigma_a, shape=items)
+    m.b = cr.Normal(m.mu_b, sd=m.sigma_b, shape=items)
+    m.y = cr.Bernoulli(logit=m.a[:, None] * (m.theta[None, :] - m.b[:, None]))

@@ -3,13 +3,14 @@
 from time import perf_counter
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro import sample as draw
 from numpyro.infer import MCMC, NUTS
 
-from . import CHAINS, Fit
+from . import CHAINS, Fit, forward_step, partial_scale
 
 numpyro.set_host_device_count(CHAINS)
 numpyro.enable_x64()
@@ -107,3 +108,69 @@ def radon(form, county, floor_measure, y):
 def eight_schools(form, sigma, y):
     mu, tau = draw("mu", dist.Normal(0, 5)), draw("tau", dist.HalfCauchy(5))
     draw("y", dist.Normal(group_effect("theta", mu, tau, len(y), form == "centred"), sigma), obs=y)
+
+
+def logistic_likelihood(logit, successes, trials=1):
+    """The binomial log likelihood without its constant, in one exponential and one logarithm a row."""
+    numpyro.factor("y", jnp.sum(successes * logit - trials * jnp.log1p(jnp.exp(logit))))
+
+
+def mixture(form, N, y):
+    mu = draw("mu", flat(2, support=dist.constraints.ordered_vector))
+    numpyro.factor("mu_prior", dist.Normal(0, 2).log_prob(mu).sum())
+    sigma, theta = draw("sigma", dist.HalfNormal(2).expand([2])), draw("theta", dist.Beta(5, 5))
+    first = jnp.log(theta / sigma[0]) - 0.5 * ((y - mu[0]) / sigma[0]) ** 2
+    second = jnp.log((1 - theta) / sigma[1]) - 0.5 * ((y - mu[1]) / sigma[1]) ** 2
+    numpyro.factor("y", jnp.logaddexp(first, second).sum())
+
+
+def hidden_markov(form, N, y):
+    theta = draw("theta", dist.Dirichlet(np.ones((2, 2))))
+    mu = draw("mu", flat(2, support=dist.constraints.positive_ordered_vector))
+    numpyro.factor("mu_prior", dist.Normal(np.array([3, 10]), 1).log_prob(mu).sum())
+    first, second = -0.5 * (y - mu[0]) ** 2, -0.5 * (y - mu[1]) ** 2
+    ratios = jnp.exp(second - first)
+
+    def step(chance, ratio):
+        return forward_step(chance, ratio, theta[0, 1], theta[1, 1]), chance
+
+    _, chances = jax.lax.scan(step, 0.5, ratios)
+    numpyro.factor("y", jnp.sum(first + jnp.log(1 - chances + chances * ratios)))
+
+
+def local_level(form, N, y):
+    sigma_level, sigma_y = draw("sigma_level", dist.HalfNormal(1)), draw("sigma_y", dist.HalfNormal(1))
+    if form == "centred":
+        level = draw("level", flat(len(y)))
+        moves = dist.Normal(0, sigma_level).log_prob(jnp.diff(level)).sum()
+        numpyro.factor("walk", dist.Normal(0, 10).log_prob(level[0]) + moves)
+    else:
+        start, moves = draw("start", dist.Normal(0, 10)), draw("moves", dist.Normal().expand([len(y) - 1]))
+        level = numpyro.deterministic("level", jnp.cumsum(jnp.append(start, sigma_level * moves)))
+    draw("y", dist.Normal(level, sigma_y), obs=y)
+
+
+def election(form, X, trials, y, **groups):
+    free = draw("free", flat(X.shape[1]))
+    logit, average = linear(X[:, 1:], free[1:]), X[:, 1:].mean(axis=0) @ free[1:]
+    for name, codes in groups.items():
+        sd = draw(f"sigma_{name}", dist.Uniform(0, 100))
+        size = int(codes.max()) + 1
+        raw, scale = draw(f"raw_{name}", flat(size)), partial_scale(sd) if form == "partial" else 1.0
+        unit = scale * raw + (1 - scale) * raw.mean()
+        numpyro.factor(f"prior_{name}", (size - 1) * jnp.log(scale) - 0.5 * jnp.sum(unit**2))
+        effect = numpyro.deterministic(f"b_{name}", sd * unit)
+        logit, average = logit + effect[codes], average + effect.mean()
+    beta = numpyro.deterministic("beta", free.at[0].add(-average))
+    numpyro.factor("beta_prior", dist.Normal(0, 100).log_prob(beta).sum())
+    logistic_likelihood(beta[0] + logit, y, trials)
+
+
+def item_response(form, items, people, y):
+    sigma_theta, sigma_a, sigma_b = (
+        draw(f"sigma_{name}", dist.HalfCauchy(2)) for name in ("theta", "a", "b")
+    )
+    theta = group_effect("theta", 0, sigma_theta, int(people), form == "centred")
+    a = numpyro.deterministic("a", jnp.exp(group_effect("log_a", 0, sigma_a, int(items), form == "centred")))
+    b = group_effect("b", draw("mu_b", dist.Normal(0, 5)), sigma_b, int(items), form != "non-centred")
+    logistic_likelihood(a[:, None] * (theta - b[:, None]), y)

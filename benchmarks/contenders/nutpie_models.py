@@ -6,10 +6,13 @@ from time import perf_counter
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.transforms import Ordered
 
 from posteriors import POSTERIORS
 
-from . import CHAINS, Fit
+from . import CHAINS, Fit, forward_step, partial_scale
 
 ADAPTATIONS = {"diagonal": "diag", "low-rank": "low_rank"}
 
@@ -18,9 +21,10 @@ def prepare(model, data, job):
     variables = POSTERIORS[job.posterior].variables
     with pm.Model() as built:
         model(job.form, **data)
+    compiled = nutpie.compile_pymc_model(built, freeze_model=True)
     run = partial(
         nutpie.sample,
-        nutpie.compile_pymc_model(built, freeze_model=True),
+        compiled,
         chains=CHAINS,
         adaptation=ADAPTATIONS[job.metric],
         target_accept=job.target_accept,
@@ -34,14 +38,17 @@ def prepare(model, data, job):
         trace = run(draws=job.draws, seed=seed)
         seconds = perf_counter() - start
         values, statistics = trace.get_arrow_trace()
-        draws = {name: after_warmup(values, name, job.draws) for name in variables}
+        draws = {
+            name: after_warmup(values, name, job.draws).reshape(CHAINS, job.draws, *compiled.shapes[name])
+            for name in variables
+        }
         return Fit(draws, seconds, int(after_warmup(statistics, "diverging", job.draws).sum()))
 
     return sample
 
 
 def after_warmup(chains, name, draws):
-    return np.array([chain[name].to_pylist()[-draws:] for chain in chains])
+    return np.stack([np.array(chain[name].to_pylist()[-draws:]) for chain in chains])
 
 
 def by_column(X, beta):
@@ -101,3 +108,69 @@ def radon(form, county, floor_measure, y):
 def eight_schools(form, sigma, y):
     theta = group_effect("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), len(y), form == "centred")
     pm.Normal("y", theta, sigma, observed=y)
+
+
+def logistic_likelihood(logit, successes, trials=1):
+    """The binomial log likelihood without its constant or checks on its parameters."""
+    pm.Potential("y", pt.sum(successes * logit - trials * pt.softplus(logit)))
+
+
+def mixture(form, N, y):
+    mu = pm.Normal("mu", 0, 2, shape=2, transform=Ordered(), initval=[-1, 1])
+    sigma, theta = pm.HalfNormal("sigma", 2, shape=2), pm.Beta("theta", 5, 5)
+    first = pt.log(theta / sigma[0]) - 0.5 * ((y - mu[0]) / sigma[0]) ** 2
+    second = pt.log((1 - theta) / sigma[1]) - 0.5 * ((y - mu[1]) / sigma[1]) ** 2
+    pm.Potential("y", pt.sum(first + pt.softplus(second - first)))
+
+
+def hidden_markov(form, N, y):
+    to_second = pm.Uniform("to_second", shape=2)
+    pm.Deterministic("theta", pt.stack([1 - to_second, to_second], axis=1))
+    mu = pm.Normal("mu", [3, 10], 1, default_transform=Ordered(positive=True))
+    first, second = -0.5 * (y - mu[0]) ** 2, -0.5 * (y - mu[1]) ** 2
+    ratios, start = pt.exp(second - first), pt.constant(0.5, dtype="float64")
+    later = pytensor.scan(
+        lambda ratio, chance, enter, stay: forward_step(chance, ratio, enter, stay),
+        sequences=ratios[:-1],
+        outputs_info=start,
+        non_sequences=[to_second[0], to_second[1]],
+        return_updates=False,
+    )
+    chances = pt.concatenate([start[None], later])
+    pm.Potential("y", pt.sum(first + pt.log(1 - chances + chances * ratios)))
+
+
+def local_level(form, N, y):
+    sigma_level = pm.HalfNormal("sigma_level", 1)
+    if form == "centred":
+        level = pm.Flat("level", shape=len(y))
+        moves = -0.5 * pt.sum(pt.diff(level) ** 2) / sigma_level**2 - (len(y) - 1) * pt.log(sigma_level)
+        pm.Potential("walk", pm.logp(pm.Normal.dist(0, 10), level[0]) + moves)
+    else:
+        start, moves = pm.Normal("start", 0, 10, shape=1), pm.Normal("moves", shape=len(y) - 1)
+        level = pm.Deterministic("level", pt.cumsum(pt.concatenate([start, sigma_level * moves])))
+    pm.Normal("y", level, pm.HalfNormal("sigma_y", 1), observed=y)
+
+
+def election(form, X, trials, y, **groups):
+    free = pm.Flat("free", shape=X.shape[1])
+    logit, average = by_column(X[:, 1:], free[1:]), pt.sum(X[:, 1:].mean(axis=0) * free[1:])
+    for name, codes in groups.items():
+        sd = pm.Uniform(f"sigma_{name}", 0, 100, initval=1)
+        size = int(codes.max()) + 1
+        raw, scale = pm.Flat(f"raw_{name}", shape=size), partial_scale(sd) if form == "partial" else 1.0
+        unit = scale * raw + (1 - scale) * raw.mean()
+        pm.Potential(f"prior_{name}", (size - 1) * pt.log(scale) - 0.5 * pt.sum(unit**2))
+        effect = pm.Deterministic(f"b_{name}", sd * unit)
+        logit, average = logit + effect[codes], average + effect.mean()
+    beta = pm.Deterministic("beta", free[0].inc(-average))
+    pm.Potential("beta_prior", pm.logp(pm.Normal.dist(0, 100), beta).sum())
+    logistic_likelihood(beta[0] + logit, y, trials)
+
+
+def item_response(form, items, people, y):
+    sigma_theta, sigma_a, sigma_b = (pm.HalfCauchy(f"sigma_{name}", 2) for name in ("theta", "a", "b"))
+    theta = group_effect("theta", 0, sigma_theta, int(people), form == "centred")
+    a = pm.Deterministic("a", pt.exp(group_effect("log_a", 0, sigma_a, int(items), form == "centred")))
+    b = group_effect("b", pm.Normal("mu_b", 0, 5), sigma_b, int(items), form != "non-centred")
+    logistic_likelihood(a[:, None] * (theta - b[:, None]), y)

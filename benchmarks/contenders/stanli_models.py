@@ -4,9 +4,9 @@ from time import perf_counter
 
 import stanli
 
-from posteriors import POSTERIORS
+from posteriors import ELECTION_GROUPS, POSTERIORS
 
-from . import CHAINS, Fit
+from . import CHAINS, EFFECT_ERROR, Fit
 
 STAN_METRICS = {"diagonal": "diag_e", "dense": "dense_e"}
 
@@ -35,7 +35,7 @@ def prepare(model, data, job):
 
 def declare(name, value):
     if value.dtype.kind == "i":
-        return f"array[{len(value)}] int {name};"
+        return f"array{list(value.shape)} int {name};" if value.ndim else f"int {name};"
     return f"{'vector' if value.ndim == 1 else 'matrix'}{list(value.shape)} {name};"
 
 
@@ -143,4 +143,111 @@ def eight_schools(form):
       tau ~ cauchy(0, 5);
       theta ~ normal(mu, tau);
       y ~ normal(theta, sigma);
+    }}"""
+
+
+def mixture(form):
+    return """
+    parameters { ordered[2] mu; vector<lower=0>[2] sigma; real<lower=0, upper=1> theta; }
+    model {
+      mu ~ normal(0, 2);
+      sigma ~ normal(0, 2);
+      theta ~ beta(5, 5);
+      vector[N] first = log(theta / sigma[1]) - 0.5 * square((y - mu[1]) / sigma[1]);
+      vector[N] second = log((1 - theta) / sigma[2]) - 0.5 * square((y - mu[2]) / sigma[2]);
+      target += sum(first) + sum(log1p_exp(second - first));
+    }"""
+
+
+def hidden_markov(form):
+    """The loop is `forward_step`. stanli does not have Stan's `hmm_marginal`."""
+    return """
+    parameters { vector<lower=0, upper=1>[2] to_second; positive_ordered[2] mu; }
+    model {
+      vector[N] first = -0.5 * square(y - mu[1]);
+      vector[N] ratio = exp(-0.5 * square(y - mu[2]) - first);
+      vector[N] chance;
+      real gap = to_second[2] - to_second[1];
+      chance[1] = 0.5;
+      for (t in 2:N) {
+        real weight = chance[t - 1] * ratio[t - 1];
+        chance[t] = to_second[1] + gap * weight / (1 - chance[t - 1] + weight);
+      }
+      mu ~ normal([3, 10]', 1);
+      target += sum(first) + sum(log(1 - chance + chance .* ratio));
+    }
+    generated quantities { matrix[2, 2] theta = append_col(1 - to_second, to_second); }"""
+
+
+def local_level(form):
+    if form == "centred":
+        return """
+        parameters { real<lower=0> sigma_level, sigma_y; vector[N] level; }
+        model {
+          sigma_level ~ std_normal();
+          sigma_y ~ std_normal();
+          level[1] ~ normal(0, 10);
+          level[2:N] ~ normal(level[1:N - 1], sigma_level);
+          y ~ normal(level, sigma_y);
+        }"""
+    return """
+    parameters { real<lower=0> sigma_level, sigma_y; real start; vector[N - 1] moves; }
+    transformed parameters { vector[N] level = cumulative_sum(append_row(start, sigma_level * moves)); }
+    model {
+      sigma_level ~ std_normal();
+      sigma_y ~ std_normal();
+      start ~ normal(0, 10);
+      moves ~ std_normal();
+      y ~ normal(level, sigma_y);
+    }"""
+
+
+def election(form):
+    def each(text):
+        return " ".join(text.replace("@", group) for group in ELECTION_GROUPS)
+
+    scale = f"inv_sqrt(1 + square(sigma_@ / {EFFECT_ERROR}))" if form == "partial" else "1"
+    return f"""
+    transformed data {{
+      row_vector[cols(X) - 1] average_row = rep_row_vector(1.0 / rows(X), rows(X)) * X[:, 2:];
+      {each("array[rows(X)] int j_@; for (n in 1:rows(X)) j_@[n] = @[n] + 1;")}
+    }}
+    parameters {{
+      vector[cols(X)] free;
+      {each("real<lower=0, upper=100> sigma_@; vector[max(j_@)] raw_@;")}
+    }}
+    transformed parameters {{
+      {each(f"real scale_@ = {scale};")}
+      {each("vector[max(j_@)] b_@ = sigma_@ * (scale_@ * raw_@ + (1 - scale_@) * mean(raw_@));")}
+      vector[cols(X)] beta = free;
+      beta[1] -= average_row * free[2:] {each("+ mean(b_@)")};
+    }}
+    model {{
+      beta ~ normal(0, 100);
+      {each("target += (rows(b_@) - 1) * log(scale_@) - 0.5 * dot_self(b_@) / square(sigma_@);")}
+      vector[rows(X)] eta = X * beta {each("+ b_@[j_@]")};
+      // Quicker than binomial_logit and its GLM.
+      target += dot_product(to_vector(y), eta) - dot_product(to_vector(trials), log1p_exp(eta));
+    }}"""
+
+
+def item_response(form):
+    return f"""
+    parameters {{
+      real<lower=0> sigma_theta, sigma_a, sigma_b;
+      real mu_b;
+      {group_effect("theta", "0", "sigma_theta", "people", form == "centred")}
+      {group_effect("log_a", "0", "sigma_a", "items", form == "centred")}
+      {group_effect("b", "mu_b", "sigma_b", "items", form != "non-centred")}
+    }}
+    transformed parameters {{ vector[items] a = exp(log_a); }}
+    model {{
+      sigma_theta ~ cauchy(0, 2);
+      sigma_a ~ cauchy(0, 2);
+      sigma_b ~ cauchy(0, 2);
+      mu_b ~ normal(0, 5);
+      theta ~ normal(0, sigma_theta);
+      log_a ~ normal(0, sigma_a);
+      b ~ normal(mu_b, sigma_b);
+      for (i in 1:items) y[i] ~ bernoulli_logit(a[i] * (theta - b[i]));
     }}"""

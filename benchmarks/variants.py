@@ -1,0 +1,42 @@
+"""Which metrics and forms of each model the peers run."""
+
+from contenders import METRICS
+from posteriors import POSTERIORS
+
+Variant = tuple[str, str]  # A metric and a form.
+
+# Stan's and NumPyro's last adaptation window holds 500 draws: too few for a covariance of more variables.
+DENSE_LIMIT = 500
+
+
+def every_variant(name: str, peer: str, variables: int) -> list[Variant]:
+    metrics = [metric for metric in METRICS[peer] if metric != "dense" or variables <= DENSE_LIMIT]
+    return [(metric, form) for metric in metrics for form in POSTERIORS[name].forms]
+
+
+def diagonal(*forms: str) -> dict[str, list[Variant]]:
+    return {peer: [("diagonal", form) for form in forms] for peer in ("nutpie", "numpyro", "stanli")}
+
+
+def correlated(form: str) -> dict[str, list[Variant]]:
+    return {"nutpie": [("low-rank", form)], "numpyro": [("dense", form)], "stanli": [("dense", form)]}
+
+
+# Each peer's fastest variant. A close second stays where it might be the fastest of all the peers.
+BEST = {
+    "kidiq": correlated("plain"),
+    "earnings": correlated("plain"),
+    "sblrc": correlated("plain") | {"numpyro": [("diagonal", "plain")]},
+    "diamonds": correlated("plain"),
+    "arK": correlated("plain"),
+    "wells": correlated("plain"),
+    "radon_mn": diagonal("non-centred") | {"nutpie": [("diagonal", "non-centred"), ("diagonal", "mixed")]},
+    "radon_all": diagonal("non-centred", "mixed") | {"numpyro": [("diagonal", "non-centred")]},
+    "eight_schools": diagonal("non-centred"),
+    "logistic": diagonal("plain"),
+    "low_dim_gauss_mix": correlated("plain"),
+    "hmm_example": correlated("plain"),
+    "local_level": diagonal("centred"),
+    "election88": correlated("partial"),
+    "irt_2pl": diagonal("mixed"),
+}
