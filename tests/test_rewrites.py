@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from monte_carlo import assert_matches_grid, assert_mean, grid_weights
-from random_models import parts_of_models, problem_from
+from random_models import OPTIONS, parts_of_models, problem_from
 from scipy import stats
 
 import credent as cr
@@ -17,6 +17,14 @@ from credent.results.convergence import monte_carlo_errors
 
 # About ten thousand comparisons are made below, and a correct sampler passes them all 99 times in 100.
 MOST_ERRORS = 5.0
+FEWER_ROWS_THAN_UNKNOWNS = {name: values[0] for name, values in OPTIONS.items()} | {
+    "slopes": "matrix",
+    "tied": True,
+    "groups": "intercepts",
+    "noise": "sd",
+    "missing": True,
+    "seed": 403,
+}
 
 
 def disagreement(first, second):
@@ -39,6 +47,7 @@ def disagreement(first, second):
 @pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(parts_of_models)
+@example(FEWER_ROWS_THAN_UNKNOWNS)
 def test_random_models_have_the_same_posterior_with_rewrites_on_and_off(parts):
     problem = problem_from(parts)
     on, off = problem.fit(seed=1), problem.fit(seed=2, rewrite=False, target_accept=0.9)
@@ -248,3 +257,26 @@ def test_identical_rows_are_merged():
     )
     assert "5,000 rows of y are merged into 20 distinct ones" in problem.explain()
     assert disagreement(problem.fit(seed=1), problem.fit(seed=2, rewrite=False)) < MOST_ERRORS
+
+
+def test_a_value_that_makes_a_mean_undefined_is_impossible():
+    @cr.model
+    def root(m):
+        m.k = cr.Bernoulli(0.5)
+        m.b = cr.Uniform(0, 2)
+        m.y = cr.Normal(np.sqrt(m.b - m.k), sd=1)
+
+    b = np.linspace(0.0005, 1.9995, 2000)
+    density = stats.norm.pdf(0.7, np.sqrt(b)) + (b > 1) * stats.norm.pdf(0.7, np.sqrt(np.abs(b - 1)))
+    assert_matches_grid(root().given(y=0.7).fit(seed=1, draws=5000)["b"], b, density / density.sum())
+
+
+@pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
+def test_known_elements_of_a_partly_observed_variable_bound_its_parents():
+    @cr.model
+    def capped(m):
+        m.top = cr.Gamma(3, rate=1)
+        m.x = cr.Uniform(0, 2 * m.top, shape=2)
+        m.y = cr.StudentT(4, m.x, scale=1)
+
+    assert capped().given(x=[5, np.nan], y=[4.0, 1.0]).fit(seed=1, repair=False)["top"].min() >= 2.5

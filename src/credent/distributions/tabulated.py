@@ -16,7 +16,7 @@ from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Shape, broadcast
 from credent.graph.elementwise import softplus
 from credent.graph.node import Node, as_node, data
-from credent.graph.structural import expand
+from credent.graph.structural import cumsum, expand
 
 
 def tails_of_table(log_masses: Node, values: Node, x: Node) -> Tails:
@@ -61,6 +61,20 @@ class Tabulated(Distribution):
 
     def _log_tails(self, x: Node) -> Tails:
         return tails_of_table(self._log_masses(), data(self._values()), x)
+
+    def _quantile(self, log_below: Node, log_above: Node) -> Node:
+        masses = np.exp(self._log_masses())
+        below, above = (
+            cumsum(masses, masses.ndim - 1)[..., :-1],
+            cumsum(masses, masses.ndim - 1, True)[..., 1:],
+        )
+        # The smaller tail decides, since it is the precise one.
+        is_short = np.where(
+            (log_below < log_above)[..., None],
+            below < np.exp(log_below)[..., None],
+            above > np.exp(log_above)[..., None],
+        )
+        return data(self._values() * 1.0)[np.sum(is_short, axis=-1)]
 
     def _moments(self) -> Moments:
         masses, values = np.exp(self._log_masses()), self._values()

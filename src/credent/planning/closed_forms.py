@@ -45,26 +45,39 @@ def _student(law: Distribution, parent: Node, of_parent: Distribution) -> Distri
     return d.StudentT(2.0 * k, law.loc, scale=_at(law, parent, 1.0).sd * np.sqrt(spread / k))
 
 
-def _marginal(solved: Sites, node: Node) -> Distribution | None:
-    record = next(record for record in solved.eliminated if any(node is v for v in record.variables))
-    if node not in record.conditionals:
-        return None
-    law = record.conditionals[node]()
-    parents = variables_in(law.nodes())
-    if not parents:
-        return _as_numbers(law, node.shape)
-    of_parent = _marginal(solved, parents[0]) if len(parents) == 1 and parents[0].size == 1 else None
+def _marginal(solved: Sites, node: Node, known: dict[Node, Distribution | None]) -> Distribution | None:
+    """Follow single parents to a variable with none, then average back down. `known` keeps what is found."""
+    records = {variable: record for record in solved.eliminated for variable in record.variables}
+    path: list[tuple[Node, Distribution, Node]] = []
+    current = node
+    while current not in known:
+        conditional = records[current].conditionals.get(current)
+        law = None if conditional is None else conditional()
+        parents = [] if law is None else variables_in(law.nodes())
+        if law is not None and len(parents) == 1 and parents[0].size == 1:
+            path.append((current, law, parents[0]))
+            current = parents[0]
+        else:
+            known[current] = None if law is None or parents else _as_numbers(law, current.shape)
+    for child, law, parent in reversed(path):
+        known[child] = _averaged(child, law, parent, known[parent])
+    return known[node]
+
+
+def _averaged(
+    node: Node, law: Distribution, parent: Node, of_parent: Distribution | None
+) -> Distribution | None:
     if isinstance(of_parent, d.Finite) and len(of_parent.values) <= _MOST_COMPONENTS:
         weights = of_parent.p.value.ravel()
         components = [
-            _as_numbers(_at(law, parents[0], value), node.shape) for value in of_parent.values[weights > 0]
+            _as_numbers(_at(law, parent, value), node.shape) for value in of_parent.values[weights > 0]
         ]
         if isinstance(law, d.Finite):
             return d.Finite.over(
                 law.values, sum(w * each.p for w, each in zip(weights[weights > 0], components, strict=True))
             )
         return None if law.event()[0] else d.Mixture(weights[weights > 0], components)
-    if of_parent is not None and type(law) is d.Normal and (student := _student(law, parents[0], of_parent)):
+    if of_parent is not None and type(law) is d.Normal and (student := _student(law, parent, of_parent)):
         return _as_numbers(student, node.shape)
     return None
 
@@ -78,6 +91,7 @@ class ClosedForms:
         self.unnormalised = unnormalised
         self.log_constant = solved.log_constant()
         self._found: dict[str, Distribution | None] = {}
+        self._known: dict[Node, Distribution | None] = {}
 
     def log_evidence(self) -> float:
         if self.unnormalised is not None:
@@ -90,29 +104,32 @@ class ClosedForms:
     def marginal(self, name: str) -> Distribution | None:
         """None where there is no closed form, as for most functions of several variables."""
         if name not in self._found:
-            law = _named(self.solved, name)
+            law = _named(self.solved, name, self._known)
             self._found[name] = self._by_solving_again(name) if law is None else law
         return self._found[name]
 
+    def _problem(self, name: str) -> tuple[Statement, Sites]:
+        statement = self._statement()
+        return statement, sites_of(statement, [name])
+
     def _by_solving_again(self, name: str) -> Distribution | None:
         """Solve with this variable included, and summed out last."""
-        statement = self._statement()
-        item = statement.joint[name]
-        if name in statement.observations or item.node.is_data:
-            return None
         try:
-            sites = sites_of(statement, [name])
+            statement, sites = self._problem(name)
+            item = statement.joint[name]
+            if name in statement.observations or item.node.is_data:
+                return None
             if item.distribution is None:
                 sites = _with_copy(sites, statement, name)
             solved = solve(sites, last=name)
         except (NoSuchForm, CredentError):
             return None
-        return None if solved.latents else _named(solved, name)
+        return None if solved.latents else _named(solved, name, {})
 
 
-def _named(solved: Sites, name: str) -> Distribution | None:
+def _named(solved: Sites, name: str, known: dict[Node, Distribution | None]) -> Distribution | None:
     nodes = [node for record in solved.eliminated for node in record.variables if node.attr == name]
-    return _marginal(solved, nodes[0]) if nodes else None
+    return _marginal(solved, nodes[0], known) if nodes else None
 
 
 def _with_copy(sites: Sites, statement: Statement, name: str) -> Sites:

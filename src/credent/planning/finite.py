@@ -24,6 +24,7 @@ from credent.graph.node import Node, ancestors, data, variable, variables_in, wi
 from credent.graph.structural import expand, plain, positions, take
 from credent.planning.elimination import Elimination
 from credent.planning.pseudo_distributions import Absorbed
+from credent.planning.ranges import is_defined
 from credent.planning.removal import rough_values
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import NoSuchForm, owners, sum_by_owner
@@ -236,6 +237,7 @@ def sum_out(sites: Sites, site: Site) -> None:
     for user in users:
         terms = user.terms()
         is_finite = user.distribution.support is REAL and len(terms) == 1
+        is_finite = is_finite and is_defined(user.distribution.nodes(), user.supports)
         others += terms if is_finite else map(guarded, terms)
         is_smooth &= is_finite
     table = tabulate([guarded(term) for term in own], others, z, values)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class Groups:
             else normal
         )
 
-    @property
+    @cached_property
     def parents(self) -> list[Node]:
         bounds = [node for site in self.members if is_bounded(site) for node in site.distribution.nodes()]
         return variables_in(self.mode + self.pivots + bounds)
@@ -191,12 +191,19 @@ def find(sites: Sites, site: Site, may_be_one_group: bool = False) -> Groups | N
             groups = conditional(sites, [site], count)
         except NoSuchForm:
             continue
-        for other in sites.latents:
-            is_alike = count in (1, other.value.size, *other.value.shape[:1])
-            if is_alike and other is not site and may_join(other) and other.value in set(groups.parents):
-                members = [s for s in sites.latents if s is other or s in groups.members]
-                with suppress(NoSuchForm):
-                    groups = conditional(sites, members, count)
+        linked = set(groups.parents)
+        others = [
+            other
+            for other in sites.latents
+            if other.value in linked
+            and may_join(other)
+            and count in (1, other.value.size, *other.value.shape[:1])
+        ]
+        for other in others[: 2 * MOST_EFFECTS_IN_A_GROUP]:
+            with suppress(NoSuchForm):
+                groups = conditional(
+                    sites, [s for s in sites.latents if s is other or s in groups.members], count
+                )
         return groups
     return None
 

@@ -31,7 +31,7 @@ _MOST_UNKNOWNS = (1500, 300)
 _MOST_ENTRIES = 2e7
 # The most other unknowns, such as an intercept with a Student prior, that the block's means may hold.
 _MOST_OUTSIDE = 8
-_NEGLIGIBLE = 1e-13
+_NEGLIGIBLE, _ROUNDING = 1e-13, 1e-15
 # With a column this close to a combination of the others, the triangle's rounding costs an update digits.
 _LEAST_CARRIED_SHARE = 1e-6
 
@@ -200,17 +200,20 @@ def _diagonalise(tables: Sequence[np.ndarray], size: int) -> _Basis:
     basis = _Basis(centre, inverse @ turn, triangle, [], [], [])
     for part, error in zip(parts, errors, strict=True):
         turned = part @ turn
-        lengths = np.linalg.norm(turned, axis=0)
-        # A part with few rows has only as many directions. In the others, what shows is rounding.
-        is_real = (lengths > 1e-15) & (lengths >= np.sort(lengths)[-min(len(part), size)])
-        units = turned * np.divide(1.0, lengths, out=np.zeros(size), where=is_real)
+        # The columns are orthogonal but for rounding, which is all that the shortest ones hold. QR from the
+        # longest down gives directions that are orthogonal regardless.
+        longest = np.argsort(-np.linalg.norm(turned, axis=0))[: len(part)]
+        directions, scales = np.linalg.qr(turned[:, longest])
+        units, stretch = np.zeros(turned.shape), np.zeros(size)
+        stretch[longest] = np.diag(scales) * (np.abs(np.diag(scales)) > _ROUNDING)
+        units[:, longest] = directions * (stretch[longest] != 0.0)
         target = units.T @ error
-        rest = (error - units @ target) * (len(part) > is_real.sum())
+        rest = (error - units @ target) * (len(part) > np.count_nonzero(stretch))
         # An outside variable that the block can mimic must be left with no information, not with rounding.
         rest[:, :-1] *= np.linalg.norm(rest[:, :-1], axis=0) > _NEGLIGIBLE * np.linalg.norm(
             right[:, :-1], axis=0
         )
-        basis.stretch.append(lengths * is_real)
+        basis.stretch.append(stretch)
         basis.target.append(target)
         basis.rest.append(np.linalg.qr(rest, mode="r"))
     return basis

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from credent.graph.node import Node, data, variables_in
-from credent.planning import conjugate, finite, groups, linear_gaussian
+from credent.planning import conjugate, finite, groups, linear_gaussian, sequences
 from credent.planning.merging import merged
 from credent.planning.sites import Site, Sites
 from credent.planning.statistics import compressed
@@ -57,6 +58,9 @@ def _closed_form(
     sites: Sites, site: Site, allows: Callable[[Iterable[Node]], bool], may_be_one_group: bool
 ) -> bool:
     """Integrate a variable out by conjugacy, if `allows` the variables on which the result depends."""
+    children = [other.value for other in sites.latents if site.value in other.parents]
+    if not allows([*site.parents, *children]):
+        return False
     posterior = conjugate.conditional(sites, site)
     if posterior is not None:
         is_safe = site.distribution.is_proper or all(node.is_data for node in posterior.nodes())
@@ -83,6 +87,19 @@ def solve_gaussian_blocks(sites: Sites) -> bool:
             with suppress(NoSuchForm):
                 linear_gaussian.integrate(sites, members)
     return len(sites.latents) < before
+
+
+def solve_largest_coefficients(sites: Sites) -> bool:
+    """Where a block has too many scales, as a ridge regression with an intercept does, its largest member alone."""
+    for members in linear_gaussian.blocks(sites):
+        largest = max(members, key=lambda site: site.value.size)
+        if 2 * largest.value.size > sum(site.value.size for site in members) and not any(
+            largest.value in site.parents for site in sites.latents
+        ):
+            with suppress(NoSuchForm):
+                linear_gaussian.integrate(sites, [largest])
+                return True
+    return False
 
 
 def _is_empty(parents: Iterable[Node]) -> bool:
@@ -146,6 +163,8 @@ def _exhaust(sites: Sites, rules: list[Rule]) -> None:
 def solve(original: Sites, last: str | None = None) -> Sites:
     """Remove all the variables that can be removed. `last` names a finite one to leave until the end."""
     sites = original.copy()
+    sequences.split_observed(sites)
+    _exhaust(sites, [sequences.remove_one])
     compress(sites)
     summing: Rule = lambda current: sum_out(current, last)  # noqa: E731
     _exhaust(sites, [solve_gaussian_blocks, solve_isolated])
@@ -156,7 +175,17 @@ def solve(original: Sites, last: str | None = None) -> Sites:
         _exhaust(attempt, [solve_given_choices, summing])
         if not attempt.latents:
             return attempt
-    _exhaust(sites, [summing, solve_gaussian_blocks, solve_isolated, integrate_effects])
+    _exhaust(
+        sites,
+        [
+            sequences.remove_one,
+            summing,
+            solve_gaussian_blocks,
+            solve_isolated,
+            integrate_effects,
+            solve_largest_coefficients,
+        ],
+    )
     if sites.latents:
         merge(sites)
     return sites
@@ -165,8 +194,12 @@ def solve(original: Sites, last: str | None = None) -> Sites:
 def prepare_for_nuts(original: Sites) -> Sites:
     """The rewrites that help a sampler, stopping short of any that would leave it nothing to sample."""
     sites = original.copy()
+    sequences.split_observed(sites)
+    attempt = sites.copy()
+    _exhaust(attempt, [partial(sequences.remove_one, may_take_constants=False)])
+    sites = attempt if attempt.latents else sites
     compress(sites)
-    _exhaust(sites, [sum_out])
+    _exhaust(sites, [partial(sequences.remove_one, finite_only=True), sum_out])
     attempt = sites.copy()
     _exhaust(attempt, [integrate_effects])
     sites = attempt if attempt.latents else sites

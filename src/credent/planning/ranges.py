@@ -1,12 +1,18 @@
 """What the form of an expression says about its range, so that needless checks stay out of the density."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from credent.distributions.support import REAL, Interval, Requirement, Support
 from credent.graph.clock import data_work
 from credent.graph.node import Node, ancestors
 
 _MOVES = ("take", "reshape", "expand")
+_TOTAL = frozenset(
+    {*_MOVES, "variable", "checked_index", "scatter", "sum", "matmul", "where", "less", "less_equal", "equal"}
+    | {"add", "subtract", "negative", "multiply", "exp", "expit", "softplus", "absolute"}
+)
 
 
 def _is_within(support: Support | None, lower: float, upper: float) -> bool:
@@ -35,6 +41,17 @@ def is_positive(root: Node, supports: Mapping[Node, Support]) -> bool:
         else:
             found[node] = node.op in ("exp", "expit", "softplus")
     return found[root]
+
+
+def is_defined(roots: Sequence[Node], supports: Mapping[Node, Support]) -> bool:
+    """Whether the form of some expressions shows that they are numbers for any values of their variables."""
+
+    def is_safe(node: Node) -> bool:
+        if node.op in ("sqrt", "log", "divide"):
+            return is_positive(node.args[-1], supports)
+        return node.op in _TOTAL or (node.is_data and node.kind != "label" and np.isfinite(node.value).all())
+
+    return all(map(is_safe, ancestors(roots)))
 
 
 def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> bool:

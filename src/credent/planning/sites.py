@@ -58,6 +58,9 @@ class Site:
         conditions = [r.holds for r in distribution.requirements() if not always_holds(r, self.supports)]
         if self.value.is_data or distribution.support.discrete:
             conditions += _conjuncts(distribution.support.contains(self.value))
+        elif self.known is not None and not distribution.event()[0]:
+            on_known = _conjuncts(distribution.support.contains(data(self.known)))
+            conditions += [holds | np.isnan(self.known) for holds in on_known]
         failing = [
             holds
             for holds in conditions

@@ -8,14 +8,16 @@ import numpy as np
 
 from credent.errors import DataError, ModelError, ShapeError
 from credent.graph.axes import Axis
-from credent.graph.node import Node, ancestors, settle
+from credent.graph.node import Node, settle
 from credent.language.inputs import Column
+from credent.language.markov import lengthened
 from credent.language.observations import is_partly_missing, observe, values_for
 from credent.language.simulate import Values, draw
 from credent.language.statement import Statement, check_support
 from credent.language.trace import Declaration, Joint
 from credent.results.draws import Draws, Variable, variables_of
-from credent.results.new_inputs import inputs_along_observations, new_inputs, with_new_scalars
+from credent.results.forecast import Horizon, continued, horizon_of, is_continued
+from credent.results.new_inputs import data_in, has_same_data, inputs_along_observations, with_new_scalars
 from credent.results.ties import require_untied
 
 
@@ -25,24 +27,16 @@ def _is_indexed_by_an_input(joint: Joint, item: Declaration) -> bool:
     return any(own & axis.variables and axis not in node.axes for node in picks for axis in node.attr)
 
 
-def _data_in(item: Declaration) -> list[Node]:
-    """The known values that a variable's distribution is made of."""
-    return [
-        node for node in ancestors(item.distribution.nodes() if item.distribution else []) if node.is_data
-    ]
-
-
 class _Predictor:
     """Decides, for each variable with its parents before it, which of its fitted draws still apply."""
 
-    def __init__(
-        self, fitted: Statement, posterior: Draws, supplied: Mapping[str, Any], do: Mapping[str, Any]
-    ) -> None:
-        self.fitted, self.posterior, self.do = fitted, posterior, do
+    def __init__(self, fitted: Statement, posterior: Draws, horizon: Horizon, do: Mapping[str, Any]) -> None:
+        self.fitted, self.posterior, self.horizon, self.do = fitted, posterior, horizon, do
+        supplied = horizon.inputs
         self.columns = {name: value for name, value in supplied.items() if isinstance(value, Column)}
         self.observed_rows = inputs_along_observations(fitted)
         self.rescaled = with_new_scalars(fitted, supplied)
-        self.new = self._traced(supplied) if supplied or do else fitted
+        self.new = self._traced(supplied) if supplied or do or horizon.lengths else fitted
         joint = fitted.joint
         factors = {name for name, item in joint.declarations.items() if item.is_factor}
         labelled = {name for name, item in joint.random.items() if any(a.levels for a in item.node.axes)}
@@ -81,7 +75,7 @@ class _Predictor:
         if not self.do:
             return False
         return not self.intervened.isdisjoint(item.parents) or any(
-            node.attr.interventions & self.do.keys() for node in _data_in(item)
+            node.attr.interventions & self.do.keys() for node in data_in(item)
         )
 
     def _follows_a_replaced_parent(self, item: Declaration) -> bool:
@@ -99,21 +93,22 @@ class _Predictor:
     def _follows_a_new_scalar(self, item: Declaration) -> bool:
         if self.rescaled is self.fitted.joint or item.name not in self.rescaled.random:
             return False
-        before, after = _data_in(item), _data_in(self.rescaled[item.name])
-        return len(before) != len(after) or not all(
-            np.array_equal(a.value, b.value) for a, b in zip(before, after, strict=True)
-        )
+        return not has_same_data(item, self.rescaled[item.name])
 
     def kept_draws(self, item: Declaration) -> np.ndarray | None:
         """The fitted draws that still apply to a variable, or None if it is drawn afresh."""
         name, fitted = item.name, self.fitted
         if self._is_reached_by_do(item):
             self.intervened.add(name)
+        # An intervention changes a sequence's later steps, and not the state that they start from.
+        if name in self.reusable and is_continued(fitted.joint[name], item):
+            return self.posterior.variables[name].flat
+        if name in self.intervened:
             return None
         if name not in fitted.joint.random or name not in self.reusable:
             return None
         old, shape = fitted.joint[name], item.node.shape
-        if new_rows := self._new_rows(old):
+        if new_rows := self._new_rows(old) or self.horizon.new_rows(fitted.joint, item):
             if name in self.informed:
                 require_untied(fitted, name, new_rows, "new rows")
             return None
@@ -198,7 +193,9 @@ def predict(
     do: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> dict[str, Variable]:
-    predictor = _Predictor(fitted, posterior, new_inputs(fitted, table, keywords), do)
+    horizon = horizon_of(fitted, table, keywords)
+    with lengthened(horizon.lengths):
+        predictor = _Predictor(fitted, posterior, horizon, do)
     new, count = predictor.new, math.prod(posterior._leading)
     for name in given:
         if new.joint[name].distribution is None:
@@ -213,7 +210,8 @@ def predict(
         if name in given:
             if fresh := sorted(drawn.intersection(item.parents)):
                 raise _evidence(name, f"'{fresh[0]}', which is drawn for these inputs")
-            known = _given_values(item, node, given[name], None if name in fitted.observations else kept)
+            padded = horizon.padded(fitted.joint, item, given[name])
+            known = _given_values(item, node, padded, None if name in fitted.observations else kept)
         is_known = ~np.isnan(known)
         if kept is None:
             predictor.replaced.add(name)
@@ -221,6 +219,9 @@ def predict(
             values[node] = settle(known[None], node.kind)
         elif kept is not None and kept.shape[1:] == node.shape and not is_known.any():
             values[node] = kept
+        elif kept is not None and is_continued(fitted.joint[name], item):
+            values[node] = continued(item, kept, values, count, rng)
+            drawn.add(name)
         else:
             values[node] = _draw(item, node, values, count, rng)
             drawn.add(name)
@@ -228,4 +229,5 @@ def predict(
                 values[node][(slice(None), *map(slice, kept.shape[1:]))] = kept
             if is_known.any():
                 values[node][:, is_known] = known[is_known]
-    return variables_of(new, values.__getitem__, is_posterior=False)
+    whole = variables_of(new, values.__getitem__, is_posterior=False)
+    return {name: horizon.later_part(fitted.joint, new.joint[name], each) for name, each in whole.items()}
