@@ -156,16 +156,61 @@ def test_a_die_that_shows_an_even_face():
 Y = np.array([2.0, 1.0, 4.0, 3.0])
 EXPOSURE = np.array([0.5, 1.0, 2.0, 1.5])
 PAIRS = {
-    "geometric": (lambda: cr.Beta(2, 3), lambda t: cr.Geometric(t), stats.beta(6, 9), lambda t: stats.geom.logpmf(Y, t)),
-    "complement": (lambda: cr.Uniform(0, 1), lambda t: cr.Binomial(5, 1 - t), stats.beta(11, 11), lambda t: stats.binom.logpmf(Y, 5, 1 - t)),
-    "exposure": (lambda: cr.Gamma(2, scale=2), lambda t: cr.Poisson(EXPOSURE * t), stats.gamma(12, scale=1 / 5.5), lambda t: stats.poisson.logpmf(Y, EXPOSURE * t)),
-    "offset": (lambda: cr.Exponential(rate=0.5), lambda t: cr.Poisson(log_rate=np.log(EXPOSURE) + np.log(t)), stats.gamma(11, scale=1 / 5.5), lambda t: stats.poisson.logpmf(Y, EXPOSURE * t)),
-    "waiting": (lambda: cr.Gamma(2, rate=3), lambda t: cr.Exponential(rate=t / 2), stats.gamma(6, scale=1 / 8), lambda t: stats.expon.logpdf(Y, scale=2 / t)),
-    "mean wait": (lambda: cr.InverseGamma(3, scale=3), lambda t: cr.Exponential(scale=t), stats.invgamma(7, scale=13), lambda t: stats.expon.logpdf(Y, scale=t)),
-    "precision": (lambda: cr.Gamma(2, rate=3), lambda t: cr.Normal(1, precision=4 * t), stats.gamma(4, scale=1 / 31), lambda t: stats.norm.logpdf(Y, 1, (4 * t) ** -0.5)),
-    "spelled out": (lambda: cr.Gamma(2, rate=3), lambda t: cr.Normal(1, sd=0.5 / t**0.5), stats.gamma(4, scale=1 / 31), lambda t: stats.norm.logpdf(Y, 1, (4 * t) ** -0.5)),
-    "affine mean": (lambda: cr.Normal(1, sd=0.5), lambda t: cr.Normal(3 - 2 * t, sd=2), stats.norm(5 / 8, 8**-0.5), lambda t: stats.norm.logpdf(Y, 3 - 2 * t, 2)),
-}  # fmt: skip
+    "geometric": (
+        lambda: cr.Beta(2, 3),
+        lambda t: cr.Geometric(t),
+        stats.beta(6, 9),
+        lambda t: stats.geom.logpmf(Y, t),
+    ),
+    "complement": (
+        lambda: cr.Uniform(0, 1),
+        lambda t: cr.Binomial(5, 1 - t),
+        stats.beta(11, 11),
+        lambda t: stats.binom.logpmf(Y, 5, 1 - t),
+    ),
+    "exposure": (
+        lambda: cr.Gamma(2, scale=2),
+        lambda t: cr.Poisson(EXPOSURE * t),
+        stats.gamma(12, scale=1 / 5.5),
+        lambda t: stats.poisson.logpmf(Y, EXPOSURE * t),
+    ),
+    "offset": (
+        lambda: cr.Exponential(rate=0.5),
+        lambda t: cr.Poisson(log_rate=np.log(EXPOSURE) + np.log(t)),
+        stats.gamma(11, scale=1 / 5.5),
+        lambda t: stats.poisson.logpmf(Y, EXPOSURE * t),
+    ),
+    "waiting": (
+        lambda: cr.Gamma(2, rate=3),
+        lambda t: cr.Exponential(rate=t / 2),
+        stats.gamma(6, scale=1 / 8),
+        lambda t: stats.expon.logpdf(Y, scale=2 / t),
+    ),
+    "mean wait": (
+        lambda: cr.InverseGamma(3, scale=3),
+        lambda t: cr.Exponential(scale=t),
+        stats.invgamma(7, scale=13),
+        lambda t: stats.expon.logpdf(Y, scale=t),
+    ),
+    "precision": (
+        lambda: cr.Gamma(2, rate=3),
+        lambda t: cr.Normal(1, precision=4 * t),
+        stats.gamma(4, scale=1 / 31),
+        lambda t: stats.norm.logpdf(Y, 1, (4 * t) ** -0.5),
+    ),
+    "spelled out": (
+        lambda: cr.Gamma(2, rate=3),
+        lambda t: cr.Normal(1, sd=0.5 / t**0.5),
+        stats.gamma(4, scale=1 / 31),
+        lambda t: stats.norm.logpdf(Y, 1, (4 * t) ** -0.5),
+    ),
+    "affine mean": (
+        lambda: cr.Normal(1, sd=0.5),
+        lambda t: cr.Normal(3 - 2 * t, sd=2),
+        stats.norm(5 / 8, 8**-0.5),
+        lambda t: stats.norm.logpdf(Y, 3 - 2 * t, 2),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -135,6 +135,10 @@ class Distribution:
         }
         return mapped
 
+    def up_to_a_constant(self) -> Self:
+        """The same distribution, free to leave a costly constant out of its density, as a sampler allows."""
+        return self
+
     def requirements(self) -> list[Requirement]:
         """The conditions on the parameters. Each holds or fails for every element of the batch."""
         return [

@@ -1,7 +1,10 @@
 """Independent variables, given that they increase along the last axis."""
 
+import copy
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,7 +54,7 @@ class Ordered(Compound):
     """What `distribution.ordered()` gives.
 
     Identical components are in order with probability 1 / k!, whatever their parameters. For others the
-    parameters must be data, and the probability is found by quadrature and kept as `log_probability`.
+    parameters must be data, and the probability is found by quadrature when it is first needed.
     """
 
     event_is_placed = True
@@ -65,27 +68,44 @@ class Ordered(Compound):
         self._event = _event_of(base)
         self.is_identical = _is_identical_along_last_axis(base)
         super().__init__([base], {}, base.placement, absorbs_axis=True)
-        if base.is_proper and not self.is_identical:
-            self._find_log_probability()
+        self._needs_quadrature = base.is_proper and not self.is_identical
+        if self._needs_quadrature:
+            self._require_fixed_and_possible()
 
-    def _find_log_probability(self) -> None:
+    def _require_fixed_and_possible(self) -> None:
         if not all(node.is_data for node in self.nodes()):
             raise ModelError(
                 f"{self!r} has unlike components with random parameters, so the probability that they are in "
                 "order has no formula. Give all components the same parameters, with shape=, or make the "
                 "parameters constant, or add up positive steps: first + np.cumsum(steps)."
             )
+        lower, upper = (
+            np.broadcast_to(end.value, self.base.batch()[0]) for end in self.base.interval().ends()
+        )
+        if (np.maximum.accumulate(lower, axis=-1) >= upper).any():
+            raise ModelError(
+                f"{self.base!r} can never be in increasing order. Make its ranges overlap or rise."
+            )
+
+    @cached_property
+    def _log_probability(self) -> Node | None:
+        """None if the quadrature does not settle, or there would be too many."""
         shape, axes = self.batch()
         with data_work:
             rows, found = distinct_rows(self.base, shape), np.full(math.prod(shape), np.nan)
             for positions, row in rows if len(rows) <= _MOST_QUADRATURES else []:
                 found[positions] = log_probability_in_order(row)
-        if (found == -np.inf).any():
-            raise ModelError(
-                f"{self.base!r} can never be in increasing order. Make its ranges overlap or rise."
-            )
-        if not np.isnan(found).any():
-            self.parameters["log_probability"] = data(found.reshape(shape), axes, source_of(self.nodes()))
+        return data(found.reshape(shape), axes, source_of(self.nodes())) if np.isfinite(found).all() else None
+
+    def map(self, function: Callable[[Node, int], Node]) -> Self:
+        mapped = super().map(function)
+        vars(mapped).pop("_log_probability", None)
+        return mapped
+
+    def up_to_a_constant(self) -> Self:
+        unscaled = copy.copy(self)
+        unscaled._needs_quadrature = False
+        return unscaled
 
     def __repr__(self) -> str:
         return f"{self.base!r}.ordered()"
@@ -107,7 +127,7 @@ class Ordered(Compound):
 
     @property
     def is_normalised(self) -> bool:
-        return self.is_identical or not self.is_proper or "log_probability" in self.parameters
+        return not self._needs_quadrature or self._log_probability is not None
 
     def event(self) -> tuple[Shape, Axes]:
         return self._event
@@ -122,7 +142,8 @@ class Ordered(Compound):
         independent = sum_last(self.base.log_kernel(x))
         if self.is_proper and self.is_identical:
             return independent + math.lgamma(x.shape[-1] + 1)
-        return independent - self.parameters.get("log_probability", 0.0)
+        constant = self._log_probability if self._needs_quadrature else None
+        return independent if constant is None else independent - constant
 
     def _moments(self) -> Moments:
         raise ModelError(f"The moments of {self!r} have no formula. Estimate them from sample(n).")

@@ -50,7 +50,7 @@ def draw_all(
     dtype: type,
     seed: np.random.SeedSequence,
 ) -> np.ndarray:
-    """The program's outputs by (draw, element). Its inputs are `known`, `uniforms` and `normals`, in that order."""
+    """The program's outputs by (draw, element). Its inputs are `known`, `uniforms`, then `normals`."""
     columns = [
         np.broadcast_to(values.reshape(len(values), -1), (count, node.size)) for node, values in known.items()
     ]

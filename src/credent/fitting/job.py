@@ -46,7 +46,7 @@ class Job:
     def checked(
         self, values: Values, length: int, statistics: dict[str, np.ndarray], interrupted: bool = False
     ) -> Sampled:
-        """Diagnose the sampled variables. Those drawn back later are independent given these, so need no check."""
+        """Diagnose the sampled variables. The others are drawn independently given these."""
         with self.stopwatch.running("diagnose"):
             latents, options = self.sites.latents, self.options
             variables = variables_of(self.statement, values.__getitem__, is_posterior=True)

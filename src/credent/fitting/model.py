@@ -49,7 +49,7 @@ class Problem:
         return Draws(variables_of(self._statement, values.__getitem__, is_posterior=False), (draws,))
 
     def log_density(self, /, **values: Any) -> float:
-        """The normalised log joint density at these values and the observations, on the variables' own scales."""
+        """The normalised log joint of these values and the observations, on their own scales."""
         return log_density(self._statement, values)
 
     def explain(self, method: str = "auto", rewrite: bool = True) -> str:

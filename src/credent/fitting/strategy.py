@@ -51,7 +51,7 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
         name = sites.latents[0].name
         raise FitError(
             f"There is no exact posterior for {listed(site.name for site in sites.latents)}. For {name}: "
-            f'{why_sampled(original, name)}. Use method="auto", which solves what it can and samples the rest.'
+            f'{why_sampled(original, name)}. Use method="auto", which samples what it cannot solve.'
         )
     if method == "nuts" and (discrete or not sites.latents):
         reason = (

@@ -38,7 +38,7 @@ class Stopwatch:
     """Seconds under each heading. A block is not charged for blocks inside it, nor for loading."""
 
     def __init__(self, earlier: "Stopwatch | None" = None) -> None:
-        self.seconds = (
+        self.seconds: dict[str, float] = (
             dict(earlier.seconds)
             if earlier
             else dict.fromkeys(("load", "compile", "sample", "diagnose"), 0.0)

@@ -233,7 +233,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
 }
 
 softplus = partial(apply, "softplus")
-expit = partial(apply, "expit")
+expit: Callable[..., Node] = partial(apply, "expit")
 lgamma = partial(apply, "gammaln")
 hold = partial(apply, "hold")
 

@@ -27,7 +27,7 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 class Factor:
-    """An extra term of the log likelihood: `m.penalty = cr.Factor(-0.5 * gap**2)`. Its elements are summed."""
+    """An extra term of the log likelihood: `m.penalty = cr.Factor(-0.5 * gap**2)`. Elements are summed."""
 
     def __init__(self, logp: Any) -> None:
         self.logp = as_node(logp)
@@ -141,7 +141,7 @@ def axes_of(name: str, distribution: Distribution) -> tuple[Shape, Axes]:
         )
         if not fits:
             remedy = (
-                "Turn a column into one value per label with cr.per(labels, column), or add an axis with shape=."
+                "Get one value per label with cr.per(labels, column), or add an axis with shape=."
                 if over is not None
                 else "Drop shape=, or make it end in the parameters' shape."
             )

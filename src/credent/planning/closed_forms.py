@@ -1,5 +1,6 @@
 """The marginals and the evidence of a posterior from which every variable was eliminated."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -96,8 +97,8 @@ class ClosedForms:
     def log_evidence(self) -> float:
         if self.unnormalised is not None:
             raise ModelError(
-                f"The prior of {self.unnormalised} is improper or has no known normalising constant, so the model "
-                "has no evidence. Give it a proper prior."
+                f"The prior of {self.unnormalised} is improper or has no known normalising constant, so "
+                "the model has no evidence. Give it a proper prior."
             )
         return self.log_constant
 
@@ -137,12 +138,8 @@ def _with_copy(sites: Sites, statement: Statement, name: str) -> Sites:
     item = statement.joint[name]
     value = statement.known_values()(item.node)
     parents = [site for site in sites.latents if site.value in set(variables_in([value]))]
-    choices = [values_of(site) if site.value.size == 1 else None for site in parents]
-    if (
-        value.size != 1
-        or any(each is None for each in choices)
-        or np.prod([len(each) for each in choices]) > _MOST_COMPONENTS
-    ):  # type: ignore[arg-type]
+    choices = [values for site in parents if site.value.size == 1 and (values := values_of(site)) is not None]
+    if value.size != 1 or len(choices) < len(parents) or math.prod(map(len, choices)) > _MOST_COMPONENTS:
         raise NoSuchForm
     grids = np.meshgrid(*choices)
     possible = np.unique(

@@ -118,7 +118,7 @@ def _stacked(terms: Sequence[Node], owned: Sequence[Node], z: Node, values: np.n
 
 
 def _switches(comparison: Node, z: Node, values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """For each element, the first value of z at which a comparison with data has flipped; and what it was before."""
+    """Where among the values each element of a comparison with data flips, and what it is before."""
     side = int(comparison.args[0].is_data)
     threshold, column = comparison.args[side], comparison.args[1 - side]
     if not column.is_data or threshold.size != 1:
@@ -276,7 +276,7 @@ def bounded_by(child: Site, z: Node) -> bool:
 
 
 def _as_prior(site: Site, table: _Table, log_total: Node) -> Sites:
-    """The weights go in a factor, in logs, since later data may revive a value whose probability underflows."""
+    """The weights stay in logs, since later data may revive a value whose probability underflows."""
     z, weights = site.value, table.log_weights
     stacked = (weights if isinstance(weights, Node) else np.stack(weights)) - log_total
     order = (

@@ -17,6 +17,7 @@ from credent import distributions as d
 from credent.distributions.base import Distribution
 from credent.distributions.support import Interval
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
+from credent.distributions.truncated import Truncated
 from credent.graph.evaluate import evaluate_once
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import plain, positions
@@ -238,10 +239,10 @@ def integrate(sites: Sites, groups: Groups) -> None:
     record.conditionals = {site.value: partial(groups.marginal, site) for site in members}
     sites.factors += [(first.item, LOG_ROOT_TWO_PI - 0.5 * np.log(pivot)) for pivot in groups.pivots]
     if is_bounded(first):
-        # The prior's formula is used at the mode even if that is out of bounds, and this mass corrects for it.
-        sites.factors.append(
-            (first.item, np.broadcast_to(groups.marginal(first).log_normaliser(), first.value.shape))
-        )
+        # The prior's formula is used at the mode even out of bounds, and this mass corrects for that.
+        within = groups.marginal(first)
+        assert isinstance(within, Truncated)
+        sites.factors.append((first.item, np.broadcast_to(within.log_normaliser(), first.value.shape)))
     else:
         record.normals = [variable("noise", (groups.count,)) for _ in groups.mode]
         record.expressions = groups.draw(list(record.normals))

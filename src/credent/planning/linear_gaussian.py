@@ -305,7 +305,7 @@ class _Block:
         return d.Normal(self.part_of(mean, node), sd=self.part_of(sd, node))
 
     def as_prior(self) -> Sites:
-        """With one kind of scale: flat priors, and a normal observation of R u that carries all that is known."""
+        """With one kind of scale: flat priors, and a normal observation of R u that carries the rest."""
         triangle = self.basis.triangle
         if (np.abs(np.diag(triangle)) < _LEAST_CARRIED_SHARE * np.linalg.norm(triangle, axis=0)).any():
             raise NoSuchForm

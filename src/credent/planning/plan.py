@@ -16,6 +16,10 @@ from credent.planning.structure import NoSuchForm
 Rule = Callable[[Sites], bool]
 
 
+def _rows_of(site: Site) -> str:
+    return f"The {site.value.size:,} rows of {site.name}"
+
+
 def compress(sites: Sites) -> None:
     """Shrink each likelihood to sufficient statistics, where it has them."""
     for site in sites.likelihoods.copy():
@@ -25,9 +29,7 @@ def compress(sites: Sites) -> None:
             sites.likelihoods += smaller
             sites.factors.append((site.item, data(constant)))
             rows = sum(part.value.size for part in smaller[:-1])
-            sites.notes.append(
-                f"The {site.value.size:,} rows of {site.name} are reduced to {rows:,} by sufficient statistics."
-            )
+            sites.notes.append(f"{_rows_of(site)} are reduced to {rows:,} by sufficient statistics.")
 
 
 def merge(sites: Sites) -> None:
@@ -35,9 +37,7 @@ def merge(sites: Sites) -> None:
         with suppress(NoSuchForm):
             if site.parents:
                 sites.likelihoods[at] = shorter = merged(site)
-                sites.notes.append(
-                    f"The {site.value.size:,} rows of {site.name} are merged into {shorter.value.size:,} distinct ones."
-                )
+                sites.notes.append(f"{_rows_of(site)} are merged into {shorter.value.size:,} distinct ones.")
 
 
 def _is_discrete(site: Site) -> bool:
@@ -47,7 +47,7 @@ def _is_discrete(site: Site) -> bool:
 def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable[[Site], bool]) -> bool:
     """Try a rule on each variable, children first among those that `order` ranks alike."""
     succeeded = False
-    for node in [site.value for site in sorted(reversed(sites.latents), key=order)]:
+    for node in [site.value for site in sorted(sites.latents[::-1], key=order)]:
         site = next((site for site in sites.latents if site.value is node), None)
         with suppress(NoSuchForm):
             succeeded |= site is not None and attempt(site)
@@ -90,7 +90,7 @@ def solve_gaussian_blocks(sites: Sites) -> bool:
 
 
 def solve_largest_coefficients(sites: Sites) -> bool:
-    """Where a block has too many scales, as a ridge regression with an intercept does, its largest member alone."""
+    """The largest member alone of a block with too many scales, such as a ridge regression's."""
     for members in linear_gaussian.blocks(sites):
         largest = max(members, key=lambda site: site.value.size)
         if 2 * largest.value.size > sum(site.value.size for site in members) and not any(

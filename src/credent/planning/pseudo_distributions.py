@@ -30,7 +30,7 @@ class Residuals(Distribution):
 
 
 class Absorbed(Distribution):
-    """The prior of a variable whose density has moved into a factor. It keeps a support and a starting point."""
+    """The prior of a variable whose density has moved into a factor: only a support and a start."""
 
     def __init__(self, like: Distribution) -> None:
         self.like: Distribution = like.like if isinstance(like, Absorbed) else like

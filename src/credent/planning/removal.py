@@ -36,11 +36,10 @@ def rough_values(gone: list[Site]) -> Substitution:
     for site in gone:
         law = site.with_values(substitute).distribution
         typical, support = law.typical(), law.support
-        if typical is None:
-            typical = (
-                data(support.enumerate()[0])
-                if support.discrete
-                else support.constrain(data(np.zeros(support.free_shape(site.value.shape))))[0]
-            )
+        if typical is None and support.discrete:
+            values = support.enumerate()
+            typical = data(0 if values is None else values[0])
+        elif typical is None:
+            typical = support.constrain(data(np.zeros(support.free_shape(site.value.shape))))[0]
         substitute[site.value] = shaped_as(site.value, typical)
     return substitute

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -98,8 +99,10 @@ class Sites:
     _factor_parents: dict[Node, frozenset[Node]] = field(default_factory=dict)
 
     def copy(self) -> "Sites":
-        lists = (self.latents, self.likelihoods, self.factors, self.eliminated, self.notes)
-        return Sites(*(part.copy() for part in lists), self._factor_parents)  # type: ignore[call-arg]
+        lists: dict[str, Any] = {
+            name: part.copy() for name, part in vars(self).items() if isinstance(part, list)
+        }
+        return replace(self, **lists)
 
     def parents_of(self, factor: Node) -> frozenset[Node]:
         if factor not in self._factor_parents:
@@ -141,8 +144,8 @@ class Sites:
         for (item, _), value in zip(terms, sums, strict=True):
             if not value > -np.inf:
                 raise FitError(
-                    f"The observations are impossible: with them, {item} has probability zero. Check them against "
-                    "the model, or give what they rule out some probability."
+                    f"The observations are impossible: with them, {item} has probability zero. Check "
+                    "them against the model, or give what they rule out some probability."
                 )
         return sum(sums)
 
@@ -167,8 +170,8 @@ def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
     informative |= {name for name, item in joint.declarations.items() if item.is_factor}
     if not informative:
         raise FitError(
-            "Nothing is observed, so there is no posterior to fit. Pass observations with .given(name=values), "
-            "or call .simulate() for draws from the prior."
+            "Nothing is observed, so there is no posterior to fit. Pass observations with "
+            ".given(name=values), or call .simulate() for draws from the prior."
         )
     relevant = joint.ancestors_of(informative | set(wanted))
     has_children = {parent for name in relevant for parent in joint[name].parents}
@@ -188,11 +191,11 @@ def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
         if name not in relevant:
             if not distribution.is_proper:
                 raise ModelError(
-                    f"{item} has an improper prior and no observation depends on it, so its posterior is improper. "
-                    "Use it in the likelihood, give it a proper prior, or remove it."
+                    f"{item} has an improper prior and no observation depends on it, so its posterior is "
+                    "improper. Use it in the likelihood, give it a proper prior, or remove it."
                 )
         elif observation is None:
-            sites.latents.append(Site(item, distribution, item.node))
+            sites.latents.append(Site(item, distribution.up_to_a_constant(), item.node))
         elif observation.missing is not None and (
             name in has_children or is_partly_missing(distribution, observation.missing)
         ):

@@ -29,9 +29,9 @@ _NUMBERS_IN_A_SLAB = 1 << 15
 
 @dataclass(frozen=True, eq=False)
 class _Feature:
-    """A term of the mean: `column * effect[index]`. Without an index the effect is a scalar; without an effect, 1.
+    """A term of the mean: `column * effect[index]`.
 
-    For a matrix of columns the effect is a vector, with one element for each.
+    Without an index the effect is a scalar, and None is 1. For a matrix of columns it is a vector.
     """
 
     effect: Node | None
@@ -142,7 +142,7 @@ class _Cells:
 
 
 def _linear_form(site: Site) -> tuple[list[_Feature], _Feature, np.ndarray]:
-    """The mean's features, the sd's one feature, and the observations on the scale on which they are normal."""
+    """The mean's features, the sd's one feature, and the observations on their normal scale."""
     law, count = site.distribution, site.value.size
     if type(law) not in (d.Normal, d.LogNormal) or count < _FEWEST_ROWS:
         raise NoSuchForm

@@ -72,7 +72,7 @@ def linear_part(root: Node, directions: Mapping[Node, Node]) -> Node | None:
 
 
 class Monomial(NamedTuple):
-    """Each element is `factor * variable.flat[owner] ** power`, except those free of it, whose owner is -1."""
+    """Each element is `factor * variable.flat[owner] ** power`, or is free of it and has owner -1."""
 
     owner: Node
     power: float
