@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import credent as cr
 from credent.compiler.native import kernel
-from credent.engines import runtime
+from credent.engines import random, runtime
 from credent.engines.random import fill_normal, new_stream, uniform
 from credent.results.diagnostics import ConvergenceWarning
 
@@ -157,3 +157,13 @@ class TestCtrlC:
 
     def test_it_is_raised_in_warm_up(self):
         assert interrupted_output("Warming up") == "raised KeyboardInterrupt\n"
+
+
+def test_normal_variates_follow_the_normal_distribution_into_its_tails():
+    draws = np.empty(4_000_000)
+    kernel(fill_normal)(new_stream(np.random.SeedSequence(1)), draws)
+    edges = np.concatenate([[-np.inf], np.linspace(-4.4, 4.4, 177), [np.inf]])
+    expected = len(draws) * np.diff(stats.norm.cdf(edges))
+    assert stats.chisquare(np.histogram(draws, edges)[0], expected).pvalue > 1e-3
+    areas = random._WIDTHS[1:-1] * np.diff(random._HEIGHTS[1:])
+    np.testing.assert_allclose(areas, random._WIDTHS[0] * random._HEIGHTS[1], rtol=1e-9)

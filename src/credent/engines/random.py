@@ -12,28 +12,57 @@ def new_stream(seed: np.random.SeedSequence) -> np.ndarray:
     return np.pad(np.random.SFC64(seed).state["state"]["state"], (0, 12))
 
 
-def uniform(stream: np.ndarray) -> float:
-    """A number in [0, 1)."""
+def _word(stream: np.ndarray) -> np.uint64:
     a, b, c, counter = stream[0], stream[1], stream[2], stream[3]
     word = a + b + counter
     stream[0], stream[1] = b ^ (b >> _ELEVEN), c + (c << _THREE)
     stream[2], stream[3] = ((c << _ROTATION) | (c >> _REST)) + word, counter + _ONE
-    return np.int64(word >> _ELEVEN) * 2.0**-53
+    return word
 
 
-def normal_pair(stream: np.ndarray) -> tuple[float, float]:
-    """Two independent standard normals, by Marsaglia's polar method."""
+def uniform(stream: np.ndarray) -> float:
+    """A number in [0, 1)."""
+    return np.int64(_word(stream) >> _ELEVEN) * 2.0**-53
+
+
+def _layer_widths() -> np.ndarray:
+    """The half-widths of layers of equal area that cover exp(-x² / 2), from the base, which holds the tail."""
+    height = math.exp(-0.5 * _TAIL**2)
+    area = _TAIL * height + math.sqrt(0.5 * math.pi) * math.erfc(_TAIL / math.sqrt(2.0))
+    widths = [area / height, _TAIL]
+    while len(widths) < _LAYERS:
+        height += area / widths[-1]
+        widths.append(math.sqrt(-2.0 * math.log(height)))
+    return np.array([*widths, 0.0])
+
+
+# Where the tail must start for the top layer to have the same area as the others.
+_LAYERS, _TAIL = 256, 3.6541528853610088
+_WIDTHS = _layer_widths()
+_HEIGHTS = np.exp(-0.5 * _WIDTHS**2)
+
+
+def normal(stream: np.ndarray) -> float:
+    """A standard normal, by the ziggurat method of Marsaglia and Tsang."""
     while True:
-        x, y = 2.0 * uniform(stream) - 1.0, 2.0 * uniform(stream) - 1.0
-        square = x * x + y * y
-        if 0.0 < square < 1.0:
-            factor = math.sqrt(-2.0 * math.log(square) / square)
-            return x * factor, y * factor
+        word = np.int64(_word(stream))
+        layer = word & (_LAYERS - 1)
+        x = (word >> 10) * 2.0**-53 * _WIDTHS[layer]
+        if abs(x) < _WIDTHS[layer + 1]:
+            return x
+        while layer == 0:
+            beyond = -math.log1p(-uniform(stream)) / _TAIL
+            if -2.0 * math.log1p(-uniform(stream)) > beyond * beyond:
+                return math.copysign(_TAIL + beyond, x)
+        if _HEIGHTS[layer] + uniform(stream) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(
+            -0.5 * x * x
+        ):
+            return x
 
 
 def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
-    for pair in range((len(out) + 1) // 2):
-        out[min(2 * pair + 1, len(out) - 1)], out[2 * pair] = normal_pair(stream)
+    for at in range(len(out)):
+        out[at] = normal(stream)
 
 
 def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
@@ -52,7 +81,7 @@ def gamma_variate(stream: np.ndarray, shape: float) -> float:
     mode = shape - 1.0 / 3.0
     spread = 1.0 / math.sqrt(9.0 * mode)
     while True:
-        x = normal_pair(stream)[0]
+        x = normal(stream)
         cube = (1.0 + spread * x) ** 3
         if cube > 0.0:
             level, square = 1.0 - uniform(stream), x * x

@@ -18,6 +18,8 @@ from credent.graph.axes import broadcast
 from credent.graph.clock import loading
 from credent.graph.node import PRIMITIVES, Node, Primitive, as_node, make
 
+_SHORT = 64
+
 Rule = Callable[..., Node] | None
 
 
@@ -244,9 +246,13 @@ def align(array: np.ndarray, rank: int) -> np.ndarray:
 
 
 def _value(node: Node, *arrays: np.ndarray) -> np.ndarray:
-    return ELEMENTWISE[node.op].value(
-        *(align(array, node.ndim).astype(float, copy=False) for array in arrays)
+    function = ELEMENTWISE[node.op].value
+    aligned = [align(array, node.ndim).astype(float, copy=False) for array in arrays]
+    # NumPy is slow over a short innermost axis, so for a short vector the draws go innermost.
+    is_short = (
+        node.ndim == 1 and node.size < _SHORT < max(map(len, arrays)) and isinstance(function, np.ufunc)
     )
+    return function(*aligned, order="F") if is_short else function(*aligned)
 
 
 def _pullback(node: Node, cotangent: Node, position: int) -> Node | None:

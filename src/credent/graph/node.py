@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -44,6 +45,7 @@ class Source(NamedTuple):
 
 
 LITERAL = Source()
+_FEW = 64
 _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 _DTYPES = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 
@@ -298,7 +300,9 @@ def make(
     for arg in args:
         if arg.op != "data":
             return node
-    with data_work, np.errstate(all="ignore"):
+    # Folding a prior's constants is part of compiling. What may grow with the rows is not.
+    is_constant = node.size <= _FEW and all(arg.size <= _FEW and not arg.attr.inputs for arg in args)
+    with nullcontext() if is_constant else data_work, np.errstate(all="ignore"):
         value = PRIMITIVES[op].value(node, *(arg.value[None] for arg in args))[0, ...]
         return data(settle(value, kind), node.axes, source_of(args))
 

@@ -18,7 +18,7 @@ from credent.graph import structural
 from credent.graph.array_functions import logsumexp
 from credent.graph.batching import batched
 from credent.graph.clock import data_work
-from credent.graph.elementwise import hold, softplus
+from credent.graph.elementwise import expit, hold, softplus
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors, data, variable, variables_in, with_args
 from credent.graph.structural import expand, plain, positions, take
@@ -200,6 +200,9 @@ def _chosen(table: _Table, log_total: Node, level: Node, z: Node) -> Node:
         cumulative = structural.cumsum(np.exp(table.log_weights - log_total), 0)
         position = np.sum(cumulative[:-1] <= level * cumulative[-1], axis=0)
         return plain(data(table.values)[position], z.shape)
+    if len(table.values) == 2:
+        first, second = table.log_weights
+        return plain(np.where(expit(first - second) <= level, table.values[1], table.values[0]), z.shape)
     chosen, passed = expand(data(table.values[0]), level.shape), data(0.0)
     for row, value in zip(table.log_weights, table.values[1:], strict=False):
         passed = passed + np.exp(row - log_total)

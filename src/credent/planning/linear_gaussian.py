@@ -258,8 +258,11 @@ class _Block:
             self._weigh_two_kinds()
 
     def at_outside(self, columns: np.ndarray) -> Node:
-        return (
-            columns[:, -1] - columns[:, :-1] @ _joined(self.outside) if self.outside else data(columns[:, -1])
+        """The last column, less the others times the outside variables."""
+        scalars = [plain(node, (node.size,))[at] for node in self.outside for at in range(node.size)]
+        return sum(
+            (scalar * -column for scalar, column in zip(scalars, columns.T, strict=False)),
+            data(columns[:, -1]),
         )
 
     def _weigh_two_kinds(self) -> None:
@@ -284,8 +287,8 @@ class _Block:
         for kind, rest in zip(self.kinds, self.basis.rest, strict=True):
             template, rows = replace(kind.sites[-1], weight=None), rest[: rest.shape[1] - 1]
             if len(rows):
-                law = d.Normal(rows[:, :-1] @ _joined(self.outside), sd=kind.scale)
-                yield replace(template, distribution=law, value=data(rows[:, -1]))
+                law = d.Normal(self.at_outside(rows), sd=kind.scale)
+                yield replace(template, distribution=law, value=data(np.zeros(len(rows))))
             count = _count(kind) - len(rows) - self.size * (len(self.kinds) == 1)
             yield replace(
                 template,

@@ -45,9 +45,10 @@ def _is_discrete(site: Site) -> bool:
 
 
 def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable[[Site], bool]) -> bool:
-    """Try a rule on each variable, children first among those that `order` ranks alike."""
+    """Try a rule on each variable, from the highest `order` down, and children first among equals."""
     succeeded = False
-    for node in [site.value for site in sorted(sites.latents[::-1], key=order)]:
+    ranked = sorted(sites.latents, key=order)
+    for node in [site.value for site in reversed(ranked)]:
         site = next((site for site in sites.latents if site.value is node), None)
         with suppress(NoSuchForm):
             succeeded |= site is not None and attempt(site)
@@ -132,7 +133,7 @@ def integrate_effects(sites: Sites) -> bool:
         # Integrating would tie together discrete variables that are left for Gibbs steps.
         return site.value.size > 1 and _closed_form(sites, site, discrete.isdisjoint, False)
 
-    return _each_latent(sites, lambda site: -site.value.size, attempt)
+    return _each_latent(sites, lambda site: site.value.size, attempt)
 
 
 def sum_out(sites: Sites, last: str | None = None) -> bool:
