@@ -1,7 +1,8 @@
 """A sampler for one number: independence Metropolis, with a fine histogram of the density as the proposal.
 
 Nearly every proposal is accepted, so the draws are nearly independent and each costs one evaluation.
-The Metropolis step corrects whatever the histogram gets wrong.
+The Metropolis step corrects whatever the histogram gets wrong. The density may also depend a little on
+some standard normal scores, which are proposed afresh at each step.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,15 +63,20 @@ def _walk(log_ratios: np.ndarray, log_levels: np.ndarray, held: np.ndarray) -> N
 
 
 def sample(
-    density: Density, start: float, draws: int, seeds: Sequence[np.random.SeedSequence]
+    density: Density, start: float, scores: int, draws: int, seeds: Sequence[np.random.SeedSequence]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-    """Draws by (chain, draw) and their statistics, or None if this density does not suit the method."""
+    """Draws and their statistics, or None if this density does not suit the method.
 
-    def without_nan(points: np.ndarray) -> np.ndarray:
-        return np.fmax(density(points.ravel()), -np.inf).reshape(points.shape)
+    A draw is a row, as the density takes it: the number, then the scores. Chains lie end to end.
+    """
+
+    def at_zero_scores(numbers: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(numbers), 1 + scores))
+        rows[:, 0] = numbers
+        return np.fmax(density(rows), -np.inf)
 
     with np.errstate(all="ignore"):
-        grid = _grid(without_nan, start)
+        grid = _grid(at_zero_scores, start)
         if grid is None:
             return None
         points, values = grid
@@ -79,11 +85,15 @@ def sample(
         masses = np.append(0.0, np.cumsum(heights * np.diff(points)))
         # The first few steps forget the first proposal, which nothing corrected.
         spare = 20
-        levels = np.stack([np.random.default_rng(seed).random((2, spare + draws)) for seed in seeds], axis=1)
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        levels = np.stack([rng.random((2, spare + draws)) for rng in rngs], axis=1)
         targets = levels[0] * masses[-1]
         cell = np.searchsorted(masses, targets, side="right") - 1
-        proposals = points[cell] + (targets - masses[cell]) / heights[cell]
-        log_densities, held = without_nan(proposals), np.empty(proposals.shape, np.int64)
+        proposals = np.empty((*cell.shape, 1 + scores))
+        proposals[..., 0] = points[cell] + (targets - masses[cell]) / heights[cell]
+        proposals[..., 1:] = [rng.standard_normal((spare + draws, scores)) for rng in rngs]
+        log_densities = np.fmax(density(proposals.reshape(cell.size, -1)), -np.inf).reshape(cell.shape)
+        held = np.empty(cell.shape, np.int64)
         _walk(log_densities - np.log(heights)[cell], np.log(levels[1]), held)
     accepted = (held == np.arange(spare + draws))[:, spare:]
     chosen = (np.arange(len(held))[:, None], held[:, spare:])
@@ -91,7 +101,7 @@ def sample(
         log_densities[chosen]
     ).all():
         return None
-    return proposals[chosen], {
+    return proposals[chosen].reshape(-1, 1 + scores), {
         "lp": log_densities[chosen],
         "accepted": accepted,
         "diverging": np.zeros_like(accepted),

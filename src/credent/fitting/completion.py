@@ -124,7 +124,7 @@ class Completion:
             self._draws |= {node.attr: draws for node, draws in drawn.items()}
 
     def _drawn(self, record: Elimination, seed: np.random.SeedSequence, stopwatch: Stopwatch) -> Values:
-        count, rng = self._count, np.random.default_rng(seed)
+        count, rng = self._count, np.random.Generator(np.random.SFC64(seed))
         known = {node: self._draws[node.attr] for node in record.parents}
         if not record.expressions:
             return {

@@ -46,8 +46,8 @@ def _sample(job: Job, strategy: Strategy) -> tuple[Sampled, Strategy]:
     if strategy.method == "exact":
         return Sampled({}, job.options.draws), strategy
     job.require_memory()
-    if strategy.method == "metropolis":
-        if (sampled := by_grid.sample(job)) is not None:
+    if strategy.one_number is not None:
+        if (sampled := by_grid.sample(job, strategy.one_number)) is not None:
             return sampled, strategy
         strategy = replace(strategy, method="nuts")
     return _ENGINES[strategy.method](job), strategy

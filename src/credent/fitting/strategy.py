@@ -6,6 +6,7 @@ from credent.errors import FitError
 from credent.language.statement import Statement
 from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
+from credent.planning.one_number import OneNumber, as_one_number
 from credent.planning.sites import Sites, sites_of
 
 
@@ -16,6 +17,7 @@ class Strategy:
     method: str
     rewrite: bool
     is_chosen: bool
+    one_number: OneNumber | None = None
 
     def explain(self, statement: Statement) -> Explanation:
         return explain(statement, self.original, self.sites, self.method, self.rewrite, self.is_chosen)
@@ -29,16 +31,6 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
     if device == "gpu":
         return plan.prepare_for_gpu(original)
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
-
-
-def _suits_a_grid(sites: Sites) -> bool:
-    """One number is left by integrals that stay accurate at its extremes, where a grid will look."""
-    is_one_number = len(sites.latents) == 1 and sites.latents[0].value.size == 1
-    return (
-        is_one_number
-        and bool(sites.eliminated)
-        and all(r.expressions or not r.parents for r in sites.eliminated)
-    )
 
 
 def strategy_for(statement: Statement, method: str, rewrite: bool, device: str = "cpu") -> Strategy:
@@ -58,6 +50,7 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
             f"{discrete[0].item} is discrete and was not summed out" if discrete else "this model has none"
         )
         raise FitError(f'NUTS moves continuous variables only, and {reason}. Use method="auto".')
+    one_number = None
     if not sites.latents:
         chosen = "exact"
     elif method != "auto":
@@ -65,5 +58,6 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
     elif discrete:
         chosen = "gibbs" if len(discrete) == len(sites.latents) else "nuts+gibbs"
     else:
-        chosen = "metropolis" if _suits_a_grid(sites) and device == "cpu" else "nuts"
-    return Strategy(original, sites, chosen, rewrite, method != "auto")
+        one_number = as_one_number(sites) if device == "cpu" else None
+        chosen = "nuts" if one_number is None else "metropolis"
+    return Strategy(original, sites, chosen, rewrite, method != "auto", one_number)

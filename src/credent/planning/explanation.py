@@ -19,7 +19,7 @@ _ENGINES = {
     "nuts": "NUTS",
     "gibbs": "Gibbs sampling",
     "nuts+gibbs": "NUTS, with Gibbs steps for the discrete ones",
-    "metropolis": "independence Metropolis from a grid, as only one number is left",
+    "metropolis": "independence Metropolis from a grid",
 }
 
 

@@ -155,7 +155,7 @@ def conditional(sites: Sites, members: Sequence[Site], count: int) -> Groups:
     for rows in list(rows_of(sites, members)):
         # This raises unless the rows are affine in all the members together.
         linear_part(rows, {node: node for node in group_of})
-        owner, offset = data(owners(rows, group_of)), at_zero(rows)
+        owner, offset = data(owners(rows, group_of) if count > 1 else 0), at_zero(rows)
         slopes = [
             (at, linear_part(rows, direction)) for at, direction in enumerate(_directions(members, count))
         ]

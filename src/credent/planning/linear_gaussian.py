@@ -251,8 +251,8 @@ class _Block:
         with data_work:
             self.basis = _diagonalise(tables, self.size)
         self.log_peak, self.centre = sum(peaks), self.at_outside(self.basis.centre)
-        # What the kinds' disagreement costs, and the mode and spread in the diagonal basis.
-        self.factors: list[Node] = []
+        # How far the kinds disagree, which is observed to be zero, and the mode and spread in the diagonal basis.
+        self.conflict: d.Normal | None = None
         self.mode, self.spread = data(np.zeros(self.size)), self.kinds[0].scale * np.ones(self.size)
         if len(self.kinds) == 2:
             self._weigh_two_kinds()
@@ -270,26 +270,26 @@ class _Block:
             [lengths[:, None] for lengths in self.basis.stretch],
             self.basis.target,
         )
-        first, second = (1.0 / (kind.scale * kind.scale) for kind in self.kinds)
-        precision = first * c[:, 0] ** 2 + second * s[:, 0] ** 2
+        first, second = (kind.scale * kind.scale for kind in self.kinds)
+        variance = second * c[:, 0] ** 2 + first * s[:, 0] ** 2
+        sd = np.sqrt(variance)
         self.mode = (
-            first * self.at_outside(c * target_c) + second * self.at_outside(s * target_s)
-        ) / precision
-        self.spread = 1.0 / np.sqrt(precision)
-        gap = self.at_outside(s * target_c - c * target_s)
-        self.factors = [
-            -0.5 * (first * second) * (gap * gap / precision),
-            LOG_ROOT_TWO_PI - 0.5 * np.log(precision),
-        ]
+            second * self.at_outside(c * target_c) + first * self.at_outside(s * target_s)
+        ) / variance
+        self.spread = self.kinds[0].scale * self.kinds[1].scale / sd
+        self.conflict = d.Normal(self.at_outside(s * target_c - c * target_s), sd=sd)
 
     def leftovers(self) -> Iterator[Site]:
         """What the rows still say about the scales and the outside variables."""
+        if self.conflict is not None:
+            zeros = data(np.zeros(self.size))
+            yield replace(self.involved[-1], distribution=self.conflict, value=zeros, weight=None)
         for kind, rest in zip(self.kinds, self.basis.rest, strict=True):
             template, rows = replace(kind.sites[-1], weight=None), rest[: rest.shape[1] - 1]
             if len(rows):
                 law = d.Normal(self.at_outside(rows), sd=kind.scale)
                 yield replace(template, distribution=law, value=data(np.zeros(len(rows))))
-            count = _count(kind) - len(rows) - self.size * (len(self.kinds) == 1)
+            count = _count(kind) - len(rows) - self.size
             yield replace(
                 template,
                 distribution=Residuals(kind.scale, count),
@@ -324,7 +324,7 @@ def integrate(sites: Sites, members: list[Site]) -> None:
     block, nodes = _Block(sites, members), [site.value for site in members]
     constant = block.log_peak + sum(map(_count, block.kinds)) * LOG_ROOT_TWO_PI - block.basis.log_volume
     sites.remove(members + block.involved)
-    sites.factors += [(members[0].item, factor) for factor in [*block.factors, data(constant)]]
+    sites.factors.append((members[0].item, data(constant)))
     sites.likelihoods += block.leftovers()
     noise = variable("noise", (block.size,))
     drawn = block.centre + block.basis.to_variables @ (block.mode + block.spread * noise)
