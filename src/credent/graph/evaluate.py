@@ -23,7 +23,9 @@ def _run(order: list[Node], roots: Sequence[Node], values: dict[Node, np.ndarray
                 uses[arg] -= 1
                 if not uses[arg]:
                     del values[arg]
-    return [settle(values[root], root.kind) for root in roots]
+    results = [settle(values[root], root.kind) for root in roots]
+    # Sums depend on the order in memory, so results keep to the one that a saved file has.
+    return [np.ascontiguousarray(result) if result.flags.fnc else result for result in results]
 
 
 def evaluate(roots: Sequence[Node], values: Mapping[Node, np.ndarray]) -> list[np.ndarray]:
