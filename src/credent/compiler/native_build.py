@@ -1,8 +1,8 @@
 """Compiles a fixed kernel with Numba, into an object file that needs nothing of Numba's."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import count
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,7 +10,11 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.extending import overload, register_jitable
+from numba.core import compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, overload
 from numba.np.arrayobj import populate_array
 
 from credent.compiler import jit
@@ -47,9 +51,51 @@ overload(call_program, jit_options=_options(False))(
 )
 
 
-@cache
-def _register(helper: Callable, reorder_sums: bool) -> None:
-    register_jitable(**_options(reorder_sums))(helper)
+class _Unit:
+    """A kernel and its helpers, lowered into one module that LLVM optimises once.
+
+    Left to itself, Numba optimises and assembles each helper with all that it calls, so the deepest are
+    compiled once for every level above them.
+    """
+
+    def __init__(self, function: Callable, reorder_sums: bool) -> None:
+        self.library = cpu_target.target_context.codegen().create_library(function.__name__)
+        self._flags: Any = compiler.Flags()
+        cpu_target.options.parse_as_flags(self._flags, _options(reorder_sums) | {"nopython": True})
+        self._flags.no_compile = self._flags.no_cpython_wrapper = self._flags.no_cfunc_wrapper = True
+        self._lowered: dict[tuple[Callable, tuple], Any] = {}
+        # Numba's registrations last for the process, so each unit registers copies of its own.
+        copies = {
+            helper: FunctionType(helper.__code__, dict(helper.__globals__))
+            for helper in helpers_of(function)
+            if helper is not call_program
+        }
+        for copy in copies.values():
+            for name, value in copy.__globals__.items():
+                if isinstance(value, FunctionType) and value in copies:
+                    copy.__globals__[name] = copies[value]
+            self._register(copy)
+        self.function = copies[function]
+
+    def lower(self, function: Callable, arguments: tuple) -> Any:
+        if (function, arguments) not in self._lowered:
+            contexts = cpu_target.typing_context, cpu_target.target_context
+            self._lowered[function, arguments] = compiler.compile_extra(
+                *contexts, function, arguments, None, self._flags, {}, self.library
+            )
+        return self._lowered[function, arguments]
+
+    def _register(self, helper: Callable) -> None:
+        def signature_of(_: Any, arguments: tuple, keywords: dict) -> Any:
+            return None if keywords else self.lower(helper, tuple(arguments)).signature
+
+        def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            description = self.lower(helper, signature.args).fndesc
+            return context.call_internal(builder, description, signature, values)
+
+        template = type(helper.__name__, (AbstractTemplate,), {"key": helper, "generic": signature_of})
+        infer_global(helper, types.Function(template))
+        lower_builtin(helper, types.VarArg(types.Any))(call)
 
 
 def _numba_type(described: Any) -> Any:
@@ -77,12 +123,11 @@ def _unpack(context: Any, builder: Any, type_: Any, words: Iterator[Any]) -> Any
     return array._getvalue()
 
 
+@global_compiler_lock
 def build(function: Callable, described: Any, reorder_sums: bool) -> tuple[bytes, bool]:
     """The object code, and whether it can run in a process that has not loaded Numba."""
-    for helper in helpers_of(function):
-        if helper is not call_program:
-            _register(helper, reorder_sums)
-    arguments = _numba_type(described)
+    unit, arguments = _Unit(function, reorder_sums), _numba_type(described)
+    body = unit.function
 
     @intrinsic
     def unpacked(typing_context: Any, pointer: Any) -> Any:
@@ -99,12 +144,17 @@ def build(function: Callable, described: Any, reorder_sums: bool) -> tuple[bytes
         ), lambda context, builder, _, args: _WORD(0) if result == types.none else args[0]
 
     def entry(words: Any) -> Any:
-        return as_integer(function(*unpacked(words)))
+        return as_integer(body(*unpacked(words)))
 
-    compiled = numba.cfunc(types.int64(types.CPointer(types.int64)), **_options(reorder_sums))(entry)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
+    entry_name = unit.lower(entry, (types.CPointer(types.int64),)).fndesc.llvm_func_name
+    # LLVM can then drop the helpers that it has inlined.
+    for value in unit.library.get_defined_functions():
+        if value.name != entry_name:
+            value.linkage = llvm.Linkage.internal
+    unit.library.finalize()
+    module = llvm.parse_assembly(unit.library.get_llvm_str())
     for value in (*module.functions, *module.global_variables):
-        if value.name == compiled.native_name.removeprefix("cfunc."):
+        if value.name == entry_name:
             value.name = ENTRY
         elif not value.is_declaration:
             value.linkage = llvm.Linkage.internal

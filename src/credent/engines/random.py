@@ -26,7 +26,7 @@ def uniform(stream: np.ndarray) -> float:
 
 
 def _layer_widths() -> np.ndarray:
-    """The half-widths of layers of equal area that cover exp(-x² / 2), from the base, which holds the tail."""
+    """Half-widths of layers of equal area that cover exp(-x² / 2), from the base, which holds the tail."""
     height = math.exp(-0.5 * _TAIL**2)
     area = _TAIL * height + math.sqrt(0.5 * math.pi) * math.erfc(_TAIL / math.sqrt(2.0))
     widths = [area / height, _TAIL]
