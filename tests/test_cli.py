@@ -162,3 +162,9 @@ def test_bad_options_stop_before_the_model_runs(fit, option, message):
 def test_an_interrupt_exits_with_130(fit):
     result = fit(model="import signal\nsignal.default_int_handler(signal.SIGINT, None)")
     assert (result.exit_code, result.stderr) == (130, "Interrupted.\n")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_failed_verdict_is_given_once(fit):
+    result = fit("--draws=3", model=MODEL.replace("Normal(0, sd=10)", "Cauchy(0, scale=1)"))
+    assert (result.exit_code, result.output.count("CHECKS FAILED")) == (1, 1)

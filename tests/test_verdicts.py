@@ -168,3 +168,67 @@ def test_a_repair_takes_smaller_steps_and_then_gives_up():
     with pytest.warns(ConvergenceWarning, match="diverged"):
         post = cr.model(root_of_a_normal)().given(y=0.5).fit("nuts", seed=1, rewrite=False)
     assert any("smaller steps" in note for note in post.notes)
+
+
+def negative_noise(m):
+    m.spread, m.level = cr.HalfNormal(sd=1), cr.Normal(0, sd=1)
+    m.y = cr.Normal(m.level, sd=-m.spread, shape=20)
+
+
+def negative_steps(m):
+    m.spread = cr.HalfNormal(sd=1)
+    m.path = cr.Markov(cr.Normal(0, sd=1), lambda last: cr.Normal(last, sd=-m.spread), steps=20)
+    m.y = cr.Normal(m.path, sd=1)
+
+
+def infinite_input(m):
+    m.spread, m.slope = cr.HalfNormal(sd=1), cr.Normal(0, sd=1)
+    m.y = cr.Normal(m.slope * np.append(X[:-1], np.inf), sd=m.spread)
+
+
+def low_ceiling(m):
+    m.ceiling = cr.Uniform(0, 0.5)
+    m.y = cr.Uniform(-9, m.ceiling, shape=20)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (negative_noise, "'y'.*Normal's sd must be positive"),
+        (negative_steps, "'path'.*sd must be positive"),
+        (infinite_input, r"'y'.*mean must be finite, but it is -?inf at position 19\."),
+        (low_ceiling, "'y'.*possible under the priors"),
+    ],
+)
+def test_no_starting_point_is_explained_in_the_terms_of_the_model_as_written(model, message):
+    with pytest.raises(FitError, match=f"No starting point.*{message}"):
+        cr.model(model)().given(y=NOISY).fit(seed=1)
+
+
+def flat_walk():
+    return cr.Markov(cr.Flat(), lambda last: cr.Normal(last, sd=1), steps=20)
+
+
+def walk_and_offset(m):
+    m.offset, m.path = cr.Flat(), flat_walk()
+    m.y = cr.Normal(m.path + m.offset, sd=1)
+
+
+def unread_walk(m):
+    m.path = flat_walk()
+    m.y = cr.Normal(m.path * np.zeros(20), sd=1)
+
+
+@pytest.mark.parametrize(("model", "name"), [(walk_and_offset, "offset"), (unread_walk, "path")])
+def test_the_kalman_filter_does_not_hide_an_improper_posterior(model, name):
+    with pytest.warns(ConvergenceWarning, match=f"'{name}' has an improper prior"):
+        cr.model(model)().given(y=NOISY).fit(seed=1, draws=200)
+
+
+def test_a_scale_that_collapses_is_named():
+    def model(m):
+        m.level, m.spread = cr.Normal(0, sd=10), cr.HalfNormal(sd=1)
+        m.y = cr.Normal(m.level, sd=m.spread, shape=20)
+
+    with pytest.warns(ConvergenceWarning, match="spread collapses to zero.*keeps away from zero"):
+        cr.model(model)().given(y=np.full(20, 3.0)).fit(seed=1)

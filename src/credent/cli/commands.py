@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum, StrEnum
@@ -83,6 +84,7 @@ def fit(
     """
     from credent.cli.json_output import to_json
     from credent.cli.tables import read_table
+    from credent.results.diagnostics import ConvergenceWarning
 
     with _exit_on_failure(model_file):
         if save is not None:
@@ -95,7 +97,9 @@ def fit(
                 if name not in table:
                     raise unknown_name(name, list(table), kind="column")
             problem = model(table).given(**{name: table[name] for name in observe})
-            posterior = problem.fit(seed=seed, draws=draws, chains=chains, device=device.value)
+            # The output carries the verdict.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                posterior = problem.fit(seed=seed, draws=draws, chains=chains, device=device.value)
         try:
             print(to_json(posterior) if as_json else posterior, flush=True)
         finally:

@@ -42,7 +42,9 @@ def sample(job: Job) -> Sampled:
         seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
         chains = Chains(program, seeds, workers, options.max_depth)
         if job.tuning is None or not resume(target, chains, job.tuning, options.target_accept):
-            chains.start_at(*starting_points(target, chains.evaluate, options.chains, chains.rng))
+            chains.start_at(
+                *starting_points(target, chains.evaluate, options.chains, chains.rng, job.statement)
+            )
         notes = sample_and_repair(
             chains, target.centring if target.centring.variables else None, options, check
         )

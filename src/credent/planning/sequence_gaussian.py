@@ -284,7 +284,9 @@ def _integrate(sites: Sites, layout: _Layout) -> None:
     if flat := _flat_elements(layout):
         # Only single numbers keep their precision under so wide a prior, and each needs a reading.
         span = len(members[0].value)
-        if size > 1 or not np.diff(system.ends.value[span - 1 :: span], prepend=0).all():
+        ends, loadings = system.ends.value, system.loadings
+        tells = np.broadcast_to(loadings.value.any(axis=1) if loadings.is_data else True, ends[-1:])
+        if size > 1 or not np.diff(np.append(0, np.cumsum(tells))[ends[span - 1 :: span]], prepend=0).all():
             raise NoSuchForm
         terms.append((members[0].item, data(flat * (math.log(_FLAT_SD) + LOG_ROOT_TWO_PI))))
     noise = variable("noise", kalman.path_shape(system))

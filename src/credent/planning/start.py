@@ -1,6 +1,7 @@
 """Starting points: scattered about the bulk of the priors, as widely as the density allows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,15 +10,19 @@ from credent.errors import CredentError, FitError
 from credent.graph.derivative import gradient
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, data
-from credent.language.simulate import bound
-from credent.planning.target import Target
+from credent.language.simulate import Values, bound
+from credent.language.statement import Statement
+from credent.language.trace import Declaration
+from credent.planning.sites import sites_of
+from credent.planning.target import Target, target_of
 
 Density = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 # Narrow scatters suit predictors on large scales; wide ones reach a support that is far away.
 _RADII = (2.0, 0.5, 0.05, 1e-3, 1e-6, 1e-9, 1e-13)
 _WIDER_RADII = (2.0, 5.0, 12.0, 40.0, 1e3, 1e6)
-_ROUNDS = 12
+_ROUNDS, _TRIALS = 12, 32
+_OPENING = "No starting point has a finite density"
 _STEEP, _NEWTON_STEPS, _MOST_DIRECTIONS = 1e7, 8, 64
 
 
@@ -87,9 +92,9 @@ def first_tolerable(log_densities: np.ndarray) -> int:
 
 
 def starting_points(
-    target: Target, density: Density, chains: int, rng: np.random.Generator
+    target: Target, density: Density, chains: int, rng: np.random.Generator, statement: Statement
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A position for each chain, and the gradient there."""
+    """A position for each chain, and the gradient there. A failure is told in the terms of `statement`."""
     found: list[tuple[np.ndarray, np.ndarray]] = []
     for attempt in range(_ROUNDS):
         radii = np.array(_WIDER_RADII if attempt % 2 else _RADII)
@@ -104,7 +109,7 @@ def starting_points(
         if len(found) >= chains or (found and attempt == _ROUNDS - 1):
             kept = [found[chain % len(found)] for chain in range(chains)]
             return np.array([position for position, _ in kept]), np.array([slope for _, slope in kept])
-    raise FitError(_why_not(target, _candidates(target, np.full(32, 1.0), rng)))
+    raise FitError(_invalid_as_written(statement, rng) or _why_not(target, rng))
 
 
 def _fraction_bad(node: Node, values: dict[Node, np.ndarray]) -> float:
@@ -112,26 +117,51 @@ def _fraction_bad(node: Node, values: dict[Node, np.ndarray]) -> float:
     return float(1.0 - np.isfinite(found.reshape(len(found), -1)).all(axis=1).mean())
 
 
-def _why_not(target: Target, positions: np.ndarray) -> str:
-    """Name the term that fails most often."""
-    values, opening = target.centring.bind(positions), "No starting point has a finite density"
-    item, term = max(target.terms, key=lambda entry: _fraction_bad(entry[1], values))
-    if not _fraction_bad(term, values):
+def _worst_term(target: Target, rng: np.random.Generator) -> tuple[Declaration, float, Values]:
+    """Whose term fails most often at some trial values, how often, and those values."""
+    values = target.centring.bind(_candidates(target, np.ones(_TRIALS), rng))
+    fractions = [(item, _fraction_bad(term, values)) for item, term in target.terms]
+    return *max(fractions, key=lambda entry: entry[1]), values
+
+
+def _invalid_parameter(target: Target, item: Declaration, values: Values) -> str | None:
+    for law in (site.distribution for site in target.sites if site.item is item):
+        for draw in range(_TRIALS):
+            one = {node: value[draw % len(value)][None] for node, value in values.items()}
+            try:
+                bound(law, one, len(law.batch()[0])).map(lambda node, _: data(node.value[0])).check()
+            except CredentError as error:
+                return (
+                    f"{_OPENING}. In {item}: {error} Give that parameter a prior with the right support, "
+                    "transform it, or correct the input that it comes from."
+                )
+    return None
+
+
+def _invalid_as_written(statement: Statement, rng: np.random.Generator) -> str | None:
+    """Rewrites leave distributions and positions that the user would not recognise, so look before them."""
+    sites = sites_of(statement)
+    if any(site.distribution.support.discrete for site in sites.latents):
+        return None
+    with suppress(CredentError):
+        target = target_of(sites, recentre=False)
+        item, fraction, values = _worst_term(target, rng)
+        return _invalid_parameter(target, item, values) if fraction == 1.0 else None
+    return None
+
+
+def _why_not(target: Target, rng: np.random.Generator) -> str:
+    item, fraction, values = _worst_term(target, rng)
+    if not fraction:
         density = sum((np.sum(term) for _, term in target.terms), data(0.0))
         slopes = gradient(density, [c.free for c in target.coordinates])
         worst = max(range(len(slopes)), key=lambda at: _fraction_bad(slopes[at], values))
         return (
-            f"{opening} and gradient: the derivative with respect to {target.coordinates[worst].site.item} "
+            f"{_OPENING} and gradient: the derivative with respect to {target.coordinates[worst].site.item} "
             "is not finite. Look for a square root or a power of something that is exactly zero."
         )
-    for site in (site for site in target.sites if site.item is item):
-        try:
-            bound(site.distribution, values, len(site.distribution.batch()[0])).check()
-        except CredentError as error:
-            remedy = "Give that parameter a prior with the right support, or transform it."
-            return f"{opening}. In {item}: {error} {remedy}"
-    return (
-        f"{opening}: the log density of {item} is -inf or NaN wherever it was tried. Check that its values "
+    return _invalid_parameter(target, item, values) or (
+        f"{_OPENING}: the log density of {item} is -inf or NaN wherever it was tried. Check that its values "
         "are possible under the priors, and that no log, square root or division meets a value that it "
         "cannot take."
     )

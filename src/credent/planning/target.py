@@ -65,7 +65,16 @@ def _walls(site: Site, sites: Sites) -> tuple[Node | None, Node | None]:
         if isinstance(support, Interval):
             lows += [likelihood.value.value.max()] if support.upper is site.value else []
             highs += [likelihood.value.value.min()] if support.lower is site.value else []
-    return (data(max(lows)) if lows else None), (data(min(highs)) if highs else None)
+    low, high = (data(max(lows)) if lows else None), (data(min(highs)) if highs else None)
+    own = site.distribution.support
+    # Where the prior cannot reach the data, the likelihood is left to fail, so that the error names it.
+    if isinstance(own, Interval) and (_is_below(own.upper, low) or _is_below(high, own.lower)):
+        return None, None
+    return low, high
+
+
+def _is_below(a: Node | None, b: Node | None) -> bool:
+    return a is not None and b is not None and a.is_data and b.is_data and bool(a.value < b.value)
 
 
 def _unconstrained(site: Site, walls: tuple[Node | None, Node | None]) -> tuple[Coordinate, Node]:

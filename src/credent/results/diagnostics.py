@@ -15,6 +15,10 @@ _MOST_SATURATED = 0.05
 _TELLING_LENGTH, _FAR_APART = 100, 1.1
 # A variable with an improper prior is running away if it drifts to the first size, or reaches the second.
 _RUNAWAY, _NEAR_OVERFLOW = 1e12, 1e100
+# So is one that spreads this widely. Only the wide normal that the Kalman filter takes for flat holds it.
+_UNHELD = 1e35
+# A positive variable whose draws all lie below this is held up only by underflow.
+_COLLAPSED = 1e-100
 # With fewer effective draws a chain than this, a variable is drifting.
 _ADRIFT = 5
 _DRAWS_FOR_RANKS = 100
@@ -139,13 +143,22 @@ class _Checks:
         elements = self.elements
         for name in (name for name in elements.places if name in self.improper):
             for at in elements.places[name]:
-                size = np.abs(elements.draws[..., at]).max()
-                if not size < (_RUNAWAY if self._is_adrift(at) else _NEAR_OVERFLOW):
+                size, width = np.abs(elements.draws[..., at]).max(), np.ptp(elements.draws[..., at])
+                if not size < (_RUNAWAY if self._is_adrift(at) else _NEAR_OVERFLOW) or width > _UNHELD:
                     yield (
                         f"{elements.name(at)} runs away, to {size:.1e}. '{name}' has an improper prior "
                         "that the data do not hold in: give it a proper prior."
                     )
                     break
+
+    def collapses(self) -> Iterator[str]:
+        lowest, highest = self.elements.draws.min(axis=(0, 1)), self.elements.draws.max(axis=(0, 1))
+        for at in np.flatnonzero((lowest > 0.0) & (highest < _COLLAPSED))[:1].tolist():
+            yield (
+                f"{self.elements.name(at)} collapses to zero ({highest[at]:.1e}), so the posterior is "
+                "probably improper. A scale does this when the model fits some data exactly: give it a prior "
+                "that keeps away from zero, such as an InverseGamma."
+            )
 
     def movement(self) -> Iterator[str]:
         elements = self.elements
@@ -229,7 +242,7 @@ def diagnose(
         fraction = _worst(energy_fraction(statistics["energy"]), largest=False)[1]
         problems += checks.trajectories(statistics["diverging"], saturated, fraction)
     # Whatever else fails is then only a consequence.
-    runaways = list(checks.runaways())
+    runaways = [*checks.runaways(), *(checks.collapses() if divergences else ())]
     told = f"Sampling was interrupted after {checks.length} draws a chain. Run the fit again to finish."
     return Diagnostics(
         (*[told] * interrupted, *(runaways or problems)),
