@@ -184,7 +184,10 @@ def test_matrices_and_dates_are_read_as_in_the_fit():
     post = fitted(dated(features=pd.DataFrame({"p": [0, 1], "q": [0, 1]}), day=days), y=[0, 13])
     features = pl.DataFrame({"q": [1, 2], "p": [3, 4]})
     new = post.predict(features=features, day=pd.to_datetime(["2024-01-03", "2024-01-02"]))
-    assert new["centre"][0, 0].tolist() == [15, 25] and new.labels("a") == [*days, days[0] + 1]
+    assert new["centre"][0, 0].tolist() == [15, 25] and new.labels("a") == [
+        *days,
+        days[0] + np.timedelta64(1, "D"),
+    ]
 
 
 def test_two_labelled_axes_grow_separately():
