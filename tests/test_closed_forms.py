@@ -401,3 +401,160 @@ def test_flat_priors_that_the_data_do_not_pin_down_are_not_solved():
 
     with pytest.raises(cr.FitError, match="no exact posterior"):
         total().given(y=np.sin(np.arange(50))).fit("exact")
+
+
+D = np.array([0, 1, 1, 0])
+COUNTS, TOSSES = np.array([2, 1, 4, 3]), np.array([1, 1, 0, 1])
+CHOICES = {
+    "dummies": lambda t: t[0] * (1 - D) + t[1] * D,
+    "stacked": lambda t: np.stack([t[0], t[1]])[D],
+    "one-hot": lambda t: np.eye(2)[D] @ t,
+    "times ones": lambda t: t[D] * np.ones(4),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_choosing_a_rate_or_a_chance_by_arithmetic(name):
+    def groups(m):
+        m.rate = cr.Gamma(2, rate=1, shape=2)
+        m.chance = cr.Beta(2, 1, shape=2)
+        m.count = cr.Poisson(CHOICES[name](m.rate))
+        m.toss = cr.Bernoulli(CHOICES[name](m.chance))
+
+    post = solve(groups, count=COUNTS, toss=TOSSES)
+    assert post.mean("rate") == close([7 / 3, 7 / 3])
+    assert post.mean("chance") == close([4 / 5, 3 / 5])
+
+
+@pytest.mark.parametrize("exposure", [np.ones(4), EXPOSURE])
+def test_a_log_rate_that_is_indexed_before_its_offset(exposure):
+    def groups(m):
+        m.rate = cr.Gamma(2, rate=1, shape=2)
+        m.count = cr.Poisson(log_rate=np.log(m.rate)[D] + np.log(exposure))
+
+    assert solve(groups, count=COUNTS).mean("rate") == close(7 / (1 + np.bincount(D, exposure)))
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "a", "b"),
+    [
+        (lambda p: cr.Bernoulli(np.where(D, p, 1 - p)), 3, 4),
+        (lambda p: cr.Bernoulli(D * p + (1 - D) * (1 - p)), 3, 4),
+        (lambda p: cr.Bernoulli(1 - np.where(D, p, 0.5)), 3, 2),
+        (lambda p: cr.Categorical(np.stack([1 - p, p])), 5, 2),
+    ],
+)
+def test_a_chance_and_its_complement_in_one_likelihood(likelihood, a, b):
+    def coin(m):
+        m.p = cr.Beta(2, 1)
+        m.y = likelihood(m.p)
+
+    post = solve(coin, y=TOSSES)
+    assert repr(post.marginal("p")) == f"Beta(a={a}, b={b})"
+    at_point = np.log(0.6) + likelihood(0.3).logpdf(TOSSES).sum()
+    assert post.log_evidence().value == close(at_point - stats.beta.logpdf(0.3, a, b))
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, at, a, b: (t < at) * a + (t >= at) * b,
+        lambda t, at, a, b: (1 - (t >= at)) * a + b * (t >= at).astype(float),
+        lambda t, at, a, b: np.stack([a, b])[(t >= at).astype(int)],
+    ],
+)
+def test_a_change_point_written_with_indicators(rate, tmp_path):
+    def change(m):
+        m.at = cr.DiscreteUniform(0, 4)
+        m.early = cr.Exponential(rate=1)
+        m.late = cr.Exponential(rate=1)
+        m.y = cr.Poisson(rate(np.arange(4), m.at, m.early, m.late))
+
+    post, at, early = solve(change, y=COUNTS), np.arange(5), np.append(0, np.cumsum(COUNTS))
+    weights = special.softmax(
+        sum(special.gammaln(1 + s) - (1 + s) * np.log(1 + n) for s, n in ((early, at), (10 - early, 4 - at)))
+    )
+    parts, ends = stats.gamma(1 + early, scale=1 / (1 + at)), post.interval("early", 0.9)
+    assert post.mean("early") == close(weights @ parts.mean())
+    assert post.sd("early") ** 2 == close(weights @ parts.moment(2) - (weights @ parts.mean()) ** 2)
+    assert [weights @ parts.cdf(end) for end in ends] == close([0.05, 0.95])
+    post.save(tmp_path / "change.nc")
+    assert cr.load(tmp_path / "change.nc").interval("early", 0.9) == close(ends)
+
+
+MATRIX = np.array([[1, 0.3], [0.3, 2]])
+
+
+@pytest.mark.parametrize(
+    ("prior", "spread"),
+    [
+        (lambda: cr.InverseGamma(3, scale=2), lambda t: {"cov": t * MATRIX}),
+        (lambda: cr.InverseGamma(3, scale=2), lambda t: {"chol": np.sqrt(t) * np.linalg.cholesky(MATRIX)}),
+        (lambda: cr.Gamma(3, rate=2), lambda t: {"precision": t * np.linalg.inv(MATRIX)}),
+    ],
+)
+def test_the_scale_of_a_multivariate_normal(prior, spread):
+    def scaled(m):
+        m.t = prior()
+        m.y = cr.MultivariateNormal([0, 0], **spread(m.t))
+
+    exact = stats.multivariate_t(shape=np.kron(np.eye(2), MATRIX) * 2 / 3, df=6)
+    assert solve(scaled, y=[Y[:2], [np.nan] * 2, Y[2:]]).log_evidence().value == close(exact.logpdf(Y))
+
+
+def test_vectors_that_are_missing_in_part():
+    def pairs(m):
+        m.mu = cr.Normal(0, sd=1, shape=2)
+        m.y = cr.MultivariateNormal(m.mu, cov=MATRIX)
+
+    y, joint = np.array([0.3, 1, np.nan, 2]), np.kron(np.ones((2, 2)), np.eye(2)) + np.kron(np.eye(2), MATRIX)
+    post, seen = solve(pairs, y=y.reshape(2, 2)), [0, 1, 3]
+    within = joint[np.ix_(seen, seen)]
+    gain = np.linalg.solve(within, joint[seen, 2])
+    assert post.log_evidence().value == close(stats.multivariate_normal(cov=within).logpdf(y[seen]))
+    assert_moments(post["y"][..., 1, 0], gain @ y[seen], joint[2, 2] - gain @ joint[seen, 2])
+    assert (post["y"][..., 0, :] == y[:2]).all()
+
+
+@pytest.mark.parametrize("groups", [5, 300, 2000])
+def test_a_hierarchy_with_known_variances_is_exact_at_any_size(groups):
+    def hierarchy(m):
+        m.mu = cr.Normal(1, sd=2)
+        m.a = cr.Normal(m.mu, sd=1, shape=groups)
+        m.y = cr.Normal(m.a, sd=1)
+        m.gap = m.a[0] - m.mu
+
+    y = np.sin(np.arange(groups))
+    post, variance = solve(hierarchy, y=y), 1 / (1 / 4 + groups / 2)
+    mean = variance * (1 / 4 + y.sum() / 2)
+    assert (post.mean("mu"), post.sd("mu") ** 2) == close((mean, variance))
+    assert post.mean("a") == close((y + mean) / 2)
+    assert post.sd("a") ** 2 == close(np.full(groups, 1 / 2 + variance / 4))
+    assert (post.mean("gap"), post.sd("gap") ** 2) == close(((y[0] - mean) / 2, 1 / 2 + variance / 4))
+    at_mean = stats.norm.logpdf(y, mean, 2**0.5).sum() + stats.norm.logpdf(mean, 1, 2)
+    assert post.log_evidence().value == close(at_mean + np.log(2 * np.pi * variance) / 2)
+
+
+def test_a_negative_number_whose_square_is_a_variance():
+    def squared(m):
+        m.s = cr.Finite({-2: 0.5, 1: 0.5})
+        m.mu = cr.Normal(0, sd=1)
+        m.y = cr.Normal(m.mu, var=m.s**2)
+
+    joint = [stats.multivariate_normal(cov=1 + s**2 * np.eye(4)).logpdf(Y) for s in (-2, 1)]
+    assert solve(squared, y=Y).mean("s") == close(special.softmax(joint) @ [-2, 1])
+
+
+def test_finite_variables_that_bound_each_other():
+    def thinned(m):
+        m.n = cr.DiscreteUniform(1, 6)
+        m.k = cr.Binomial(m.n, 0.5)
+        m.y = cr.Poisson(m.k + 0.1)
+
+    post, n, k = solve(thinned, y=2), np.arange(1, 7), np.arange(7)
+    joint = stats.binom.pmf(k, n[:, None], 0.5) * stats.poisson.pmf(2, k + 0.1) / 6
+    assert post.log_evidence().value == close(np.log(joint.sum()))
+    assert (post.mean("n"), post.mean("k")) == close(
+        np.array([n @ joint.sum(1), k @ joint.sum(0)]) / joint.sum()
+    )
+    assert (post["k"] <= post["n"]).all()

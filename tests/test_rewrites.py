@@ -280,3 +280,35 @@ def test_known_elements_of_a_partly_observed_variable_bound_its_parents():
         m.y = cr.StudentT(4, m.x, scale=1)
 
     assert capped().given(x=[5, np.nan], y=[4.0, 1.0]).fit(seed=1, repair=False)["top"].min() >= 2.5
+
+
+def test_a_flat_prior_keeps_the_change_points_that_leave_it_few_rows():
+    y = np.array([0.3, -0.5, 1.2, 0.8, 2.0, 1.1])
+
+    @cr.model
+    def change(m):
+        m.at = cr.DiscreteUniform(0, 6)
+        m.v = cr.Uniform(0, 4, shape=2)
+        m.y = cr.Normal(0, var=np.where(np.arange(6) < m.at, m.v[0], m.v[1]))
+
+    rows = stats.norm.pdf(y, 0, np.sqrt(np.linspace(0.0005, 3.9995, 4000))[:, None])
+    joint = np.array([rows[:, :at].prod(axis=1).mean() * rows[:, at:].prod(axis=1).mean() for at in range(7)])
+    assert_matches_grid(change().given(y=y).fit(seed=1, draws=4000)["at"], np.arange(7), joint / joint.sum())
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda s, a: cr.Normal(a * np.maximum(s, 0), sd=1),
+        lambda s, a: cr.Poisson(np.where(s > 0, a, 1.5)),
+        lambda s, a: cr.Poisson(np.exp(s) * a[[0, 0]]),
+    ],
+)
+def test_flat_effects_that_the_data_may_not_reach_are_not_integrated_out(likelihood):
+    @cr.model
+    def switched(m):
+        m.s = cr.Normal(0.5, sd=1)
+        m.a = cr.Uniform(0, 2, shape=2)
+        m.y = likelihood(m.s, m.a)
+
+    assert "Integrated" not in switched().given(y=[2, 1]).explain()

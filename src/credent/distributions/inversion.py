@@ -21,6 +21,7 @@ AnyDistribution = TypeVar("AnyDistribution", bound="Distribution")
 # A log tail that misses its target by rounding alone has reached it.
 _STEP_TOLERANCE = 1e-14
 _LARGEST_COUNT = 2**62
+_PROBES_A_STEP = 4096
 _MAGNITUDE_BITS = np.int64(2**63 - 1)
 
 
@@ -51,7 +52,7 @@ def _flip_negatives(bits: np.ndarray) -> np.ndarray:
 def _bisect(
     distribution: Distribution, shape: Shape, columns: list[np.ndarray], is_whole: bool
 ) -> np.ndarray:
-    """Search the whole numbers, or all floats in their order, which takes 64 steps at any scale."""
+    """Search the whole numbers, or all floats in their order, which takes at most 64 steps at any scale."""
     log_below, log_above, lower, upper = columns
 
     def key(x: np.ndarray) -> np.ndarray:
@@ -64,15 +65,24 @@ def _bisect(
 
     short, enough = key(lower) - 1, key(upper)
     stride = 1
+    # A step's fixed cost dwarfs the arithmetic of a few elements, so those are probed at many points at once.
+    ways = min(_PROBES_A_STEP // max(1, len(lower), *(node.size for node in distribution.nodes())), 256)
     while (active := np.flatnonzero(short + 1 < enough)).size:
         low, high = short[active], enough[active]
         probe = (low >> 1) + (high >> 1) + (low & high & 1)
         if is_whole:
             # Counts are mostly near their lower bound, so the search works up from there.
             probe, stride = np.minimum(probe, low + stride), min(2 * stride, _LARGEST_COUNT // 2)
+        probes = probe[None]
+        if not is_whole and ways > 2:
+            step = np.maximum(high // ways - low // ways - 1, 0)
+            inner = np.maximum(low + step * np.arange(1, ways)[:, None], low + 1)
+            probes = np.sort(np.concatenate([probes, inner]), axis=0)
         targets = data(log_below[active]), data(log_above[active])
-        reached = _is_reached(elements(distribution, shape, active), data(number(probe)), *targets).value
-        short[active], enough[active] = np.where(reached, low, probe), np.where(reached, probe, high)
+        reached = _is_reached(elements(distribution, shape, active), data(number(probes)), *targets).value
+        reached = np.logical_or.accumulate(reached, axis=0)
+        short[active] = np.where(reached, low, probes).max(axis=0)
+        enough[active] = np.where(reached, probes, high).min(axis=0)
     return number(enough).reshape(shape)
 
 

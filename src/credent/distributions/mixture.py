@@ -9,8 +9,8 @@ import numpy as np
 
 from credent.distributions.base import Distribution, Moments, Placement, as_shape, show, show_keywords
 from credent.distributions.compound import Compound
-from credent.distributions.inversion import elements
-from credent.distributions.last_axis import last_of, max_last, part_last
+from credent.distributions.inversion import elements, find_quantile
+from credent.distributions.last_axis import last_of, max_last, part_last, sum_last
 from credent.distributions.logspace import Tails, log_of, select, sharpen, weighted
 from credent.distributions.support import Integers, Interval, Support, Values
 from credent.distributions.tabulated import draw_positions
@@ -118,11 +118,14 @@ class Mixture(Compound):
     def event(self) -> tuple[Shape, Axes]:
         return self.parts[0].event()
 
+    def _is_known(self) -> bool:
+        return all(node.is_data for node in self.nodes())
+
     def _log_average(self, log_term: Callable[[Distribution, Node], Node], x: Node) -> Node:
         """The log of the weighted sum of exp(log_term), over the components."""
         log_weights = log_of(self.weights)
-        if self.absorbs_axis and self.weights.shape[-1] > _MOST_UNROLLED:
-            by_component = x[..., None, :] if self.event()[0] else x[..., None]
+        if self.absorbs_axis and (self.weights.shape[-1] > _MOST_UNROLLED or self._is_known()):
+            by_component = x[(..., None, *[slice(None)] * len(self.event()[0]))]
             return logsumexp(log_weights + log_term(self.parts[0], by_component), -1)
         terms = [
             part_last(log_weights, position) + log_term(component, x)
@@ -147,7 +150,19 @@ class Mixture(Compound):
             self._log_average(lambda component, at: component.log_tails(at)[1], x),
         )
 
+    def _quantile(self, log_below: Node, log_above: Node) -> Node:
+        if self.support.discrete or not (self.absorbs_axis and self._is_known() and log_below.is_data):
+            return super()._quantile(log_below, log_above)
+        # It lies among the components' own quantiles, which spares the search their costly far tails.
+        own = self.parts[0]._quantile(log_below[..., None], log_above[..., None])
+        return find_quantile(self, log_below, log_above, Interval(-max_last(-own), max_last(own)))
+
     def _moments(self) -> Moments:
+        if self.absorbs_axis and not self.event()[0]:
+            means, variances = map(as_node, self.parts[0]._moments())
+            mean = sum_last(weighted(self.weights, means))
+            spreads = variances + np.where(np.isinf(means), 0.0, (means - mean[..., None]) ** 2)
+            return mean, sum_last(weighted(self.weights, spreads))
         return pooled_moments(self.shares(), [component._moments() for component in self.components()])
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> np.ndarray:

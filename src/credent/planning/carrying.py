@@ -12,7 +12,8 @@ from credent.graph.evaluate import evaluate, evaluate_once
 from credent.graph.node import Node, Substitution, ancestors, data, variables_in
 from credent.graph.structural import plain, positions, take
 from credent.planning import conjugate
-from credent.planning.finite import MOST_ELEMENTS, values_of
+from credent.planning.enumeration import MOST_ELEMENTS
+from credent.planning.finite import values_of
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import NoSuchForm
 

@@ -1,6 +1,5 @@
 """The marginals and the evidence of a posterior from which every variable was eliminated."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,14 +8,17 @@ from credent import distributions as d
 from credent.distributions.base import Distribution
 from credent.errors import CredentError, ModelError
 from credent.graph.evaluate import evaluate, evaluate_once
-from credent.graph.node import Node, Substitution, data, variable, variables_in
+from credent.graph.node import Node, Substitution, ancestors, data, variable, variables_in
+from credent.graph.structural import expand, plain
 from credent.language.statement import Statement, substituted
-from credent.planning.finite import values_of
+from credent.planning.enumeration import MOST_ELEMENTS, grid_of
 from credent.planning.plan import solve
+from credent.planning.removal import shaped_as
 from credent.planning.sites import Site, Sites, sites_of
-from credent.planning.structure import NoSuchForm, monomial
+from credent.planning.structure import NoSuchForm, linear_part, monomial, slopes
 
 _MOST_COMPONENTS = 2_000
+_MOST_SLOPES = 1e7
 
 
 def _as_numbers(law: Distribution, shape: tuple[int, ...]) -> Distribution:
@@ -46,6 +48,31 @@ def _student(law: Distribution, parent: Node, of_parent: Distribution) -> Distri
     return d.StudentT(2.0 * k, law.loc, scale=_at(law, parent, 1.0).sd * np.sqrt(spread / k))
 
 
+def _gaussian(solved: Sites, mean: Node, sd: Node, shape: tuple[int, ...]) -> Distribution | None:
+    """A normal's marginal, if its sd is known and its mean is affine in the noise of the drawing back."""
+    drawn = Substitution()
+    for record in reversed(solved.eliminated):
+        for node, expression in record.expressions.items():
+            drawn[node] = shaped_as(node, drawn(expression))
+    mean = expand(plain(drawn(mean)), shape)
+    noise = variables_in([mean])
+    entries = sum(node.size for node in noise) * max(
+        node.size for node in ancestors([mean]) if node.args or node is mean
+    )
+    is_normal = set(noise) <= {node for record in solved.eliminated for node in record.normals}
+    if not (sd.is_data and is_normal) or entries > _MOST_SLOPES:
+        return None
+    try:
+        linear_part(mean, {node: node for node in noise})
+    except NoSuchForm:
+        return None
+    variance = np.broadcast_to(sd.value**2, shape) + sum(
+        (slopes(mean, node) ** 2).sum(axis=0) for node in noise
+    )
+    centre = evaluate_once(mean, {node: np.zeros(node.shape) for node in noise})
+    return d.Normal(centre, sd=np.sqrt(variance)) if (variance > 0).all() else None
+
+
 def _marginal(solved: Sites, node: Node, known: dict[Node, Distribution | None]) -> Distribution | None:
     """Follow single parents to a variable with none, then average back down. `known` keeps what is found."""
     records = {variable: record for record in solved.eliminated for variable in record.variables}
@@ -55,7 +82,13 @@ def _marginal(solved: Sites, node: Node, known: dict[Node, Distribution | None])
         conditional = records[current].conditionals.get(current)
         law = None if conditional is None else conditional()
         parents = [] if law is None else variables_in(law.nodes())
-        if law is not None and len(parents) == 1 and parents[0].size == 1:
+        if (
+            parents
+            and type(law) is d.Normal
+            and (normal := _gaussian(solved, law.loc, law.sd, current.shape))
+        ):
+            known[current] = normal
+        elif law is not None and len(parents) == 1 and parents[0].size == 1:
             path.append((current, law, parents[0]))
             current = parents[0]
         else:
@@ -70,14 +103,19 @@ def _averaged(
 ) -> Distribution | None:
     if isinstance(of_parent, d.Finite) and len(of_parent.values) <= _MOST_COMPONENTS:
         weights = of_parent.p.value.ravel()
-        components = [
-            _as_numbers(_at(law, parent, value), node.shape) for value in of_parent.values[weights > 0]
-        ]
+        weights, values = weights[weights > 0], of_parent.values[weights > 0]
+        if law.event()[0] or len(values) * node.size > MOST_ELEMENTS:
+            return None
+
+        def by_value(parameter: Node, rank: int) -> Node:
+            (table,) = evaluate([parameter], {parent: values.reshape(-1, *parent.shape)})
+            shape = (*node.shape, *parameter.shape[parameter.ndim - rank :], len(values))
+            return data(np.moveaxis(np.broadcast_to(np.moveaxis(table, 0, -1), shape), -1, node.ndim))
+
+        components = law.map(by_value)
         if isinstance(law, d.Finite):
-            return d.Finite.over(
-                law.values, sum(w * each.p for w, each in zip(weights[weights > 0], components, strict=True))
-            )
-        return None if law.event()[0] else d.Mixture(weights[weights > 0], components)
+            return d.Finite.over(law.values, data(weights @ components.p.value))
+        return d.Mixture(weights, components)
     if of_parent is not None and type(law) is d.Normal and (student := _student(law, parent, of_parent)):
         return _as_numbers(student, node.shape)
     return None
@@ -121,6 +159,9 @@ class ClosedForms:
             if name in statement.observations or item.node.is_data:
                 return None
             if item.distribution is None:
+                value = statement.known_values()(item.node)
+                if normal := _gaussian(self.solved, value, data(0.0), value.shape):
+                    return normal
                 sites = _with_copy(sites, statement, name)
             solved = solve(sites, last=name)
         except (NoSuchForm, CredentError):
@@ -137,17 +178,11 @@ def _with_copy(sites: Sites, statement: Statement, name: str) -> Sites:
     """Add a variable that equals a derived quantity, which must be a scalar function of finite scalars."""
     item = statement.joint[name]
     value = statement.known_values()(item.node)
-    parents = [site for site in sites.latents if site.value in set(variables_in([value]))]
-    choices = [values for site in parents if site.value.size == 1 and (values := values_of(site)) is not None]
-    if value.size != 1 or len(choices) < len(parents) or math.prod(map(len, choices)) > _MOST_COMPONENTS:
+    supports = {site.value: site.distribution.support for site in sites.latents}
+    grid = grid_of(variables_in([value]), supports, value.size)
+    possible = np.unique(evaluate([value], grid)[0] * 1.0)
+    if value.size != 1 or len(possible) > _MOST_COMPONENTS or not np.isfinite(possible).all():
         raise NoSuchForm
-    grids = np.meshgrid(*choices)
-    possible = np.unique(
-        evaluate(
-            [value], {s.value: g.reshape(-1, *s.value.shape) for s, g in zip(parents, grids, strict=True)}
-        )[0]
-        * 1.0
-    )
     law = d.Finite(dict.fromkeys(possible.tolist(), 1 / len(possible)))
     copy = variable(name, value.shape, kind=law.support.kind)
     sites.latents.append(Site(item, law, copy))

@@ -23,6 +23,7 @@ from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors, data, variable, variables_in, with_args
 from credent.graph.structural import expand, plain, positions, take
 from credent.planning.elimination import Elimination
+from credent.planning.enumeration import MOST_ELEMENTS, values_in
 from credent.planning.pseudo_distributions import Absorbed
 from credent.planning.ranges import is_defined
 from credent.planning.removal import rough_values
@@ -32,23 +33,14 @@ from credent.planning.structure import NoSuchForm, owners, sum_by_owner
 _MOST_UNROLLED_VALUES = 8
 _MOST_UNROLLED_NODES = 4_000
 _MOST_JOINT_VALUES = 1 << 12
-# The most elements that any one array of the sum may have, beyond those that it had before.
-MOST_ELEMENTS = 4e6
-_MOST_VALUES = 1e6
 
 
-def values_of(site: Site) -> np.ndarray | None:
+def values_of(site: Site, follow_bounds: bool = False) -> np.ndarray | None:
+    """With `follow_bounds`, bounds may depend on finite variables, and some values are then out of them."""
     support = site.distribution.support
     if not support.discrete or site.distribution.event()[0]:
         return None
-    lower, upper = support.ends()  # type: ignore[attr-defined]
-    is_vast = (
-        support.kind == "int"
-        and lower.is_data
-        and upper.is_data
-        and np.max(upper.value - lower.value) > _MOST_VALUES
-    )
-    return None if is_vast and not hasattr(support, "values") else support.enumerate()
+    return values_in(support, site.supports if follow_bounds else {})
 
 
 def _dependents(roots: Sequence[Node], source: Node) -> list[Node]:
@@ -227,9 +219,19 @@ def known_terms(site: Site) -> list[Node]:
     return [np.where((site.value == site.known) | np.isnan(site.known), 0.0, -np.inf)]
 
 
+def _shares_an_index(sites: Sites, z: Node) -> bool:
+    """Whether it forms an index with other variables, which it could put out of range when out of bounds."""
+    roots = [node for user in sites.users([z]) for node in user.distribution.nodes()]
+    roots += [factor for _, factor in sites.factors_of([z])]
+    return any(
+        node.op == "checked_index" and node.args[0].kind != "bool" and len(variables_in([node])) > 1
+        for node in _dependents(roots, z)
+    )
+
+
 def sum_out(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, if the sum would be too large."""
-    z, values = site.value, values_of(site)
+    z, values = site.value, values_of(site, follow_bounds=not _shares_an_index(sites, site.value))
     users, factors = sites.users([z]), sites.factors_of([z])
     children = [user for user in users if not user.value.is_data]
     if values is None or not z.size or any(bounded_by(child, z) for child in children):

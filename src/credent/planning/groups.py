@@ -18,10 +18,10 @@ from credent.distributions.base import Distribution
 from credent.distributions.support import Interval
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.distributions.truncated import Truncated
-from credent.graph.evaluate import evaluate_once
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import plain, positions
 from credent.planning.elimination import Elimination
+from credent.planning.enumeration import require_positive
 from credent.planning.gaussian_rows import FLAT, deviation, residuals, untruncated
 from credent.planning.removal import fix_at, pairing
 from credent.planning.sites import Site, Sites
@@ -166,19 +166,12 @@ def conditional(sites: Sites, members: Sequence[Site], count: int) -> Groups:
                 precision[i][j] = add(precision[i][j], sum_by_owner(slope * other, owner, count))
     groups = Groups(members, count, *_solve(precision, shift))
     if any(type(untruncated(site.distribution)) in FLAT for site in members):
-        _require_full_rank(groups, [precision[at][at] for at in range(size)])
+        # Under a flat prior the data must pin every effect down.
+        margins = [
+            pivot - _SMALLEST_RELATIVE_PIVOT * precision[at][at] for at, pivot in enumerate(groups.pivots)
+        ]
+        require_positive(margins, members[0].supports)
     return groups
-
-
-def _require_full_rank(groups: Groups, diagonal: Vector) -> None:
-    """Under a flat prior the data must pin every effect down. An arbitrary point shows whether they do."""
-    rng = np.random.default_rng(0)
-    point = {node: rng.uniform(0.3, 0.7, node.shape) for node in variables_in(groups.pivots)}
-    if any(node.kind != "float" for node in point):
-        raise NoSuchForm
-    for pivot, whole in zip(groups.pivots, diagonal, strict=True):
-        if not evaluate_once(pivot > _SMALLEST_RELATIVE_PIVOT * whole, point).all():
-            raise NoSuchForm
 
 
 def find(sites: Sites, site: Site, may_be_one_group: bool = False) -> Groups | None:
@@ -248,5 +241,6 @@ def integrate(sites: Sites, groups: Groups) -> None:
         record.expressions = groups.draw(list(record.normals))
     # In exact arithmetic no derivative need pass through the mode. With data far from zero, that path is
     # what cancels the rounding in the mode, and without it the gradient is noise.
-    fix_at(sites, members, groups.values(groups.mode))
+    is_known = all(pivot.is_data for pivot in groups.pivots) and not is_bounded(first)
+    fix_at(sites, members, groups.values(groups.mode), stay_gaussian=is_known)
     sites.eliminated.append(record)

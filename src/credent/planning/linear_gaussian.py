@@ -23,8 +23,10 @@ from credent.graph.structural import plain, take
 from credent.planning.elimination import Elimination
 from credent.planning.gaussian_rows import deviation, residuals
 from credent.planning.pseudo_distributions import Residuals
+from credent.planning.ranges import is_within
+from credent.planning.removal import shaped_as
 from credent.planning.sites import Site, Sites
-from credent.planning.structure import NoSuchForm, linear_part, monomial
+from credent.planning.structure import NoSuchForm, linear_part, monomial, slopes
 
 # The most unknowns in a block, with one kind of scale and with two, and the most entries in its rows.
 _MOST_UNKNOWNS = (1500, 300)
@@ -51,8 +53,10 @@ def _split_scale(site: Site) -> tuple[Hashable, Node, Site]:
     if not parents:
         return None, data(1.0), site
     is_vector = type(site.distribution) is d.MultivariateNormal
+    # The root of a square is not the variable itself where that is negative.
+    is_one_positive = len(parents) == 1 and is_within(site.supports.get(parents[0]), 0.0, np.inf)
     try:
-        link = monomial(spread, parents[0]) if len(parents) == 1 else None
+        link = monomial(spread, parents[0]) if is_one_positive else None
     except NoSuchForm:
         link = None
     if link is not None and link.owner.is_data and link.owner.value.min() == link.owner.value.max() >= 0:
@@ -88,9 +92,7 @@ def _is_linear(site: Site) -> bool:
 def blocks(sites: Sites) -> Iterator[list[Site]]:
     """The largest connected sets of variables that occur only in the means of linear Gaussian sites."""
     kinds = (d.Normal, d.Flat, d.MultivariateNormal)
-    block = {
-        s.value for s in sites.latents if type(s.distribution) in kinds and s.known is None and s.value.size
-    }
+    block = {s.value for s in sites.latents if type(s.distribution) in kinds and s.value.size}
     block -= {node for _, factor in sites.factors for node in sites.parents_of(factor)}
     touched = {site: site.parents | {site.value} for site in sites.latents + sites.likelihoods}
     for site, nodes in touched.items():
@@ -125,12 +127,7 @@ def _table(kind: _Kind, columns: dict[Node, slice], size: int) -> tuple[np.ndarr
         used = variables_in([rows])
         table = np.zeros((rows.size, size + 1))
         for node in used:
-            slope = linear_part(rows, {node: node})
-            assert slope is not None
-            with data_work:
-                table[:, columns[node]] = evaluate(
-                    [slope], {node: np.eye(node.size).reshape(-1, *node.shape)}
-                )[0].T
+            table[:, columns[node]] = slopes(rows, node).T
         with data_work:
             table[:, size] = -evaluate([rows], {node: np.zeros((1, *node.shape)) for node in used})[0][0]
         parts.append(table)
@@ -223,6 +220,17 @@ def _joined(nodes: Sequence[Node]) -> Node:
     return np.concatenate([plain(node, (node.size,)) for node in nodes])
 
 
+def _with_gaps(site: Site) -> tuple[Node, Node]:
+    """A variable for the missing elements of one that is observed in part, and the whole in terms of it."""
+    assert site.known is not None
+    is_missing = np.isnan(site.known)
+    gaps = variable(site.name, (int(is_missing.sum()),))
+    places = np.maximum(np.cumsum(is_missing) - 1, 0).reshape(is_missing.shape)
+    return gaps, shaped_as(
+        site.value, np.where(is_missing, take(gaps, data(places)), np.nan_to_num(site.known))
+    )
+
+
 class _Block:
     """A block's distribution given its scales, and given the few `outside` variables in its means."""
 
@@ -231,13 +239,24 @@ class _Block:
         self.involved = [
             s for s in dict.fromkeys(members + sites.users(inside)) if type(s.distribution) is not d.Flat
         ]
+        partial_members = {site.value: _with_gaps(site) for site in members if site.known is not None}
+        # Each member in terms of the unknowns.
+        self.whole = Substitution({node: whole for node, (_, whole) in partial_members.items()})
+        inside = dict.fromkeys(
+            partial_members[node][0] if node in partial_members else node for node in inside
+        )
+        self.unknowns = list(inside)
+        filled = [
+            replace(site.with_values(self.whole), value=self.whole(site.value), known=None)
+            for site in self.involved
+        ]
         by_key: dict[Hashable, _Kind] = {}
-        for site in self.involved:
+        for site in filled:
             key, scale, unit = _split_scale(site)
             by_key.setdefault(key, _Kind(scale, [])).sites.append(unit)
         self.kinds = list(by_key.values())
         self.outside = [
-            node for node in variables_in(deviation(site)[0] for site in self.involved) if node not in inside
+            node for node in variables_in(deviation(site)[0] for site in filled) if node not in inside
         ]
         edges = np.cumsum([0, *(node.size for node in (*inside, *self.outside))]).tolist()
         self.columns = {node: slice(*edges[at : at + 2]) for at, node in enumerate((*inside, *self.outside))}
@@ -251,7 +270,7 @@ class _Block:
         with data_work:
             self.basis = _diagonalise(tables, self.size)
         self.log_peak, self.centre = sum(peaks), self.at_outside(self.basis.centre)
-        # How far the kinds disagree, which is observed to be zero, and the mode and spread in the diagonal basis.
+        # How far the kinds disagree, which is observed as zero, and the diagonal basis's mode and spread.
         self.conflict: d.Normal | None = None
         self.mode, self.spread = data(np.zeros(self.size)), self.kinds[0].scale * np.ones(self.size)
         if len(self.kinds) == 2:
@@ -328,13 +347,15 @@ def integrate(sites: Sites, members: list[Site]) -> None:
     sites.likelihoods += block.leftovers()
     noise = variable("noise", (block.size,))
     drawn = block.centre + block.basis.to_variables @ (block.mode + block.spread * noise)
+    parts = Substitution({node: shaped_as(node, block.part_of(drawn, node)) for node in block.unknowns})
+    latent = [site.value for site in members if site.known is None]
     sites.eliminated.append(
         Elimination(
             nodes,
             "jointly Gaussian" if block.size > 1 else "Gaussian",
-            expressions={node: block.part_of(drawn, node) for node in nodes},
+            expressions={node: plain(parts(block.whole(node))) for node in nodes},
             normals=[noise],
-            conditionals={node: partial(block.marginal, node) for node in nodes},
-            as_prior=block.as_prior if len(block.kinds) == 1 else None,
+            conditionals={node: partial(block.marginal, node) for node in latent},
+            as_prior=block.as_prior if len(block.kinds) == 1 and len(latent) == len(nodes) else None,
         )
     )

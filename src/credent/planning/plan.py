@@ -7,6 +7,7 @@ from functools import partial
 
 from credent.graph.node import Node, data, variables_in
 from credent.planning import conjugate, finite, groups, linear_gaussian, sequences
+from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.merging import merged
 from credent.planning.sites import Site, Sites
 from credent.planning.statistics import compressed
@@ -14,6 +15,8 @@ from credent.planning.structure import NoSuchForm
 
 # A rule removes at least one variable and returns True, or changes nothing and returns False.
 Rule = Callable[[Sites], bool]
+
+_MANY_GROUPS = 200
 
 
 def _rows_of(site: Site) -> str:
@@ -79,6 +82,11 @@ def _closed_form(
 def solve_gaussian_blocks(sites: Sites) -> bool:
     before = len(sites.latents)
     for members in list(linear_gaussian.blocks(sites)):
+        largest, inside = max(members, key=lambda site: site.value.size), {site.value for site in members}
+        # Under known scales, what many groups leave behind is a small block, with no large matrix to invert.
+        with suppress(NoSuchForm):
+            if largest.value.size > _MANY_GROUPS and _closed_form(sites, largest, inside.issuperset, False):
+                continue
         # Independent elements need no matrix, however many they are.
         if (
             len(members) > 1
@@ -115,12 +123,14 @@ def solve_isolated(sites: Sites) -> bool:
 def solve_given_choices(sites: Sites) -> bool:
     """Closed forms that depend only on a few finite scalars, which can then be summed over."""
     counts = {
-        s.value: len(v) for s in sites.latents if s.value.size == 1 and (v := finite.values_of(s)) is not None
+        s.value: len(v)
+        for s in sites.latents
+        if s.value.size == 1 and (v := finite.values_of(s, follow_bounds=True)) is not None
     }
     rows = max((site.value.size for site in sites.likelihoods), default=1)
 
     def allows(parents: Iterable[Node]) -> bool:
-        return math.prod(counts.get(parent, math.inf) for parent in parents) * rows <= finite.MOST_ELEMENTS
+        return math.prod(counts.get(parent, math.inf) for parent in parents) * rows <= MOST_ELEMENTS
 
     return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, allows, True))
 

@@ -15,7 +15,7 @@ _TOTAL = frozenset(
 )
 
 
-def _is_within(support: Support | None, lower: float, upper: float) -> bool:
+def is_within(support: Support | None, lower: float, upper: float) -> bool:
     if not isinstance(support, Interval):
         return False
     start, end = support.ends()
@@ -32,7 +32,7 @@ def is_positive(root: Node, supports: Mapping[Node, Support]) -> bool:
         elif node.op == "variable":
             support = supports.get(node)
             found[node] = (
-                support is not None and not support.discrete and _is_within(support, 0.0, float("inf"))
+                support is not None and not support.discrete and is_within(support, 0.0, float("inf"))
             )
         elif node.op in _MOVES or node.op in ("sqrt", "power"):
             found[node] = found[node.args[0]]
@@ -65,4 +65,4 @@ def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> 
         return is_positive(value, supports)
     while value.op in _MOVES:
         value = value.args[0]
-    return domain.upper.equals(1) and (value.op == "expit" or _is_within(supports.get(value), 0.0, 1.0))
+    return domain.upper.equals(1) and (value.op == "expit" or is_within(supports.get(value), 0.0, 1.0))

@@ -1,7 +1,10 @@
 """Steps that the rules share when they take variables out of a density."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from credent import distributions as d
 from credent.graph.node import Node, Substitution, data
 from credent.graph.structural import expand, plain
 from credent.planning.pseudo_distributions import Residuals
@@ -15,12 +18,26 @@ def pairing(sites: Sites, site: Site) -> str:
     return f"{site.distribution._title()} prior with {' and '.join(names)} likelihood"
 
 
-def fix_at(sites: Sites, gone: list[Site], values: dict[Node, Node]) -> None:
-    """Remove variables by putting these values for them, wherever they occur, their own priors included."""
+def _as_observation(site: Site) -> Site:
+    """A normal prior as the likelihood of a residual of zero, which is the same function of everything."""
+    law = site.distribution.map(lambda node, _: node)
+    law.parameters["loc"] = site.value - law.loc
+    return replace(site, distribution=law, value=data(np.zeros(site.value.shape), site.value.axes))
+
+
+def fix_at(sites: Sites, gone: list[Site], values: dict[Node, Node], stay_gaussian: bool = False) -> None:
+    """Remove variables by putting these values for them, wherever they occur, their own priors included.
+
+    With `stay_gaussian` their normal priors become likelihoods, which later rules can read, and not factors.
+    """
     substitute = Substitution({node: shaped_as(node, value) for node, value in values.items()})
     users = sites.users(values)
     children = [user for user in users if not user.value.is_data and user not in gone]
-    sites.factors += [(s.item, substitute(term)) for s in gone + children for term in s.terms()]
+    kept = [s for s in gone if stay_gaussian and type(s.distribution) in (d.Normal, d.MultivariateNormal)]
+    sites.factors += [
+        (s.item, substitute(term)) for s in gone + children if s not in kept for term in s.terms()
+    ]
+    sites.likelihoods += [_as_observation(site).with_values(substitute) for site in kept]
     sites.likelihoods = [s.with_values(substitute) if s in users else s for s in sites.likelihoods]
     sites.remove(gone)
     sites.absorb(children, rough_values(gone))

@@ -11,6 +11,7 @@ import numpy as np
 from credent.distributions.last_axis import rows_picked
 from credent.graph.clock import data_work
 from credent.graph.elementwise import ELEMENTWISE
+from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors, data, make
 from credent.graph.structural import expand, plain, positions, scatter, scatter_parts
 
@@ -71,6 +72,14 @@ def linear_part(root: Node, directions: Mapping[Node, Node]) -> Node | None:
     return found.get(root)
 
 
+def slopes(root: Node, variable: Node) -> np.ndarray:
+    """An affine expression's coefficients, which must be data, with the variable along a first axis."""
+    slope = linear_part(root, {variable: variable})
+    assert slope is not None
+    with data_work:
+        return evaluate([slope], {variable: np.eye(variable.size).reshape(-1, *variable.shape)})[0]
+
+
 class Monomial(NamedTuple):
     """Each element is `factor * variable.flat[owner] ** power`, or is free of it and has owner -1."""
 
@@ -116,7 +125,7 @@ def _moved(node: Node, parts: list[Monomial | None]) -> Monomial:
 
 def _monomial_step(node: Node, parts: list[Monomial | None]) -> Monomial:
     op, first = node.op, next(part for part in parts if part is not None)
-    if op in ("take", "reshape", "expand", "where") or (op == "scatter" and _is_stacking(node)):
+    if _only_moves(node):
         return _moved(node, parts)
     if op == "sqrt" or (op == "power" and node.args[1].is_data and not node.args[1].shape):
         exponent = 0.5 if op == "sqrt" else float(node.args[1].value)
@@ -134,7 +143,9 @@ def _monomial_step(node: Node, parts: list[Monomial | None]) -> Monomial:
     raise NoSuchForm
 
 
-def _is_stacking(node: Node) -> bool:
+def _only_moves(node: Node) -> bool:
+    if node.op != "scatter":
+        return node.op in ("take", "reshape", "expand", "where")
     indices = [index for _, index in scatter_parts(node)]
     return (
         all(i.is_data for i in indices)
@@ -152,7 +163,9 @@ def monomial(root: Node, variable: Node) -> Monomial | None:
             [found.get(arg) for arg in node.args],
             [logs[arg] for arg in node.args if arg in logs],
         )
-        if log_parts:
+        if log_parts and not any(parts) and _only_moves(node):
+            logs[node] = _moved(node, [logs.get(arg) for arg in node.args])
+        elif log_parts:
             is_shifted = node.op == "add" or (node.op == "subtract" and node.args[0] in logs)
             if any(parts) or len(log_parts) > 1 or not (is_shifted or node.op == "exp"):
                 raise NoSuchForm

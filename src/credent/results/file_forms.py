@@ -44,7 +44,7 @@ class SavedForms:
 
 
 def _parts(law: Distribution) -> list[Distribution]:
-    return law.components() if isinstance(law, d.Mixture) else getattr(law, "parts", [])
+    return getattr(law, "parts", [])
 
 
 def _can_be_written(law: Distribution) -> bool:
@@ -56,6 +56,7 @@ def _written(law: Distribution, arrays: Arrays) -> dict[str, Any]:
         "family": type(law).__name__,
         "parameters": {name: arrays.put(node.value) for name, node in law.parameters.items()},
         "parts": [_written(part, arrays) for part in _parts(law)],
+        "is_stacked": getattr(law, "absorbs_axis", False),
         "values": arrays.put(law.values) if isinstance(law, d.Finite) else None,
     }
 
@@ -68,7 +69,7 @@ def _read(entry: dict[str, Any], arrays: Arrays) -> Distribution:
     if family == "Finite":
         return d.Finite.over(arrays.get(entry["values"]), parameters["p"])
     if family == "Mixture":
-        return d.Mixture(parameters["weights"], parts)
+        return d.Mixture(parameters["weights"], parts[0] if entry.get("is_stacked") else parts)
     if family == "Truncated":
         return d.Truncated(parts[0], parameters.get("lower"), parameters.get("upper"))
     # The constructors take the users' spellings, and these are the parameters that they arrive at.
