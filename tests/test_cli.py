@@ -168,3 +168,7 @@ def test_an_interrupt_exits_with_130(fit):
 def test_a_failed_verdict_is_given_once(fit):
     result = fit("--draws=3", model=MODEL.replace("Normal(0, sd=10)", "Cauchy(0, scale=1)"))
     assert (result.exit_code, result.output.count("CHECKS FAILED")) == (1, 1)
+
+
+def test_a_column_in_another_case_is_suggested(fit):
+    assert_bad_input(fit(data="x,Y\n1,2\n"), "no column named 'y'. Did you mean 'Y'?")

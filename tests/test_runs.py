@@ -167,3 +167,17 @@ def test_normal_variates_follow_the_normal_distribution_into_its_tails():
     assert stats.chisquare(np.histogram(draws, edges)[0], expected).pvalue > 1e-3
     areas = random._WIDTHS[1:-1] * np.diff(random._HEIGHTS[1:])
     np.testing.assert_allclose(areas, random._WIDTHS[0] * random._HEIGHTS[1], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"draws": 10**13}, "Ask for fewer draws"), ({"target_accept": "high"}, "between 0 and 1")],
+)
+def test_impossible_options_are_refused_when_the_posterior_is_exact_too(options, message):
+    @cr.model
+    def coin(m):
+        m.bias = cr.Beta(1, 1)
+        m.heads = cr.Binomial(10, m.bias)
+
+    with pytest.raises(cr.CredentError, match=message):
+        coin().given(heads=7).fit(**options)

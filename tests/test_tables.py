@@ -38,6 +38,7 @@ def labels(*values):
         CLEAN.replace("\n", "\n,,\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
+        CLEAN.replace("ñ", "n\N{COMBINING TILDE}"),
         "Survey\nSpring, 2024\n\n" + CLEAN,
         "Survey,,\n,,\n" + CLEAN,
         "sep=;\ntown;n;y\nAñasco;1;0,5\nBath, UK;2;\nCork;3;-1,25\n",

@@ -32,7 +32,8 @@ def unknown_name(name: str, known: list[str], kind: str = "variable") -> Unknown
     """The error for a name that is not among `known`, with the nearest spelling."""
     from difflib import get_close_matches
 
-    close = get_close_matches(str(name), known, n=1)
-    hint = f" Did you mean '{close[0]}'?" if close else ""
+    spellings = {other.casefold(): other for other in known}
+    close = get_close_matches(str(name).casefold(), spellings, n=1)
+    hint = f" Did you mean '{spellings[close[0]]}'?" if close else ""
     listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
     return UnknownNameError(f"There is no {kind} named '{name}'.{hint} Known names: {listed or 'none'}.")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -49,7 +50,7 @@ def read_table(path: str | Path, used: Collection[str] | None = None) -> dict[st
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     # Two labels that look the same must not become two groups.
-    return _parse(text.replace("\N{NO-BREAK SPACE}", " "), str(path), used)
+    return _parse(unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " "), str(path), used)
 
 
 def _parse(text: str, file: str, used: Collection[str] | None) -> dict[str, np.ndarray]:

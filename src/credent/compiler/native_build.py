@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import count
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numba
@@ -60,7 +60,7 @@ class _Unit:
 
     def __init__(self, function: Callable, reorder_sums: bool) -> None:
         self.library = cpu_target.target_context.codegen().create_library(function.__name__)
-        self._flags: Any = compiler.Flags()
+        self._flags = cast(Any, compiler.Flags())
         cpu_target.options.parse_as_flags(self._flags, _options(reorder_sums) | {"nopython": True})
         self._flags.no_compile = self._flags.no_cpython_wrapper = self._flags.no_cfunc_wrapper = True
         self._lowered: dict[tuple[Callable, tuple], Any] = {}

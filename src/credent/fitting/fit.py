@@ -43,9 +43,9 @@ def _notes_on_observations(statement: Statement) -> Iterator[str]:
 
 
 def _sample(job: Job, strategy: Strategy) -> tuple[Sampled, Strategy]:
+    job.require_memory()
     if strategy.method == "exact":
         return Sampled({}, job.options.draws), strategy
-    job.require_memory()
     if strategy.one_number is not None:
         if (sampled := by_grid.sample(job, strategy.one_number)) is not None:
             return sampled, strategy

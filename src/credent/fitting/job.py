@@ -39,8 +39,9 @@ class Job:
     tuning: Tuning | None = None
 
     def require_memory(self) -> None:
-        options, size = self.options, sum(site.value.size for site in self.sites.latents)
-        subject = f"{options.chains} chains of {options.draws:,} draws of {size:,} numbers"
+        # With nothing to sample, large variables wait until they are asked for, but one number must fit.
+        options, size = self.options, max(1, sum(site.value.size for site in self.sites.latents))
+        subject = f"{options.chains} chains of {options.draws:,} draws of {size:,} number{'s' * (size > 1)}"
         require_memory(subject, 8 * _COPIES_OF_THE_DRAWS * size * options.draws * options.chains)
 
     def checked(

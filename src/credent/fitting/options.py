@@ -62,5 +62,5 @@ class Options:
         require_count("max_depth", self.max_depth, _DEEPEST_TREE)
         if self.threads is not None:
             require_count("threads", self.threads)
-        if not 0 < self.target_accept < 1:
-            raise FitError(f"target_accept must lie between 0 and 1, but it is {self.target_accept}.")
+        if not (isinstance(self.target_accept, numbers.Real) and 0 < float(self.target_accept) < 1):
+            raise FitError(f"target_accept must lie between 0 and 1, but it is {self.target_accept!r}.")
