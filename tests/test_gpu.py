@@ -1,6 +1,10 @@
 """PTX is generated everywhere. Tests that need a card skip without one."""
 
 import re
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
@@ -159,3 +163,57 @@ def test_draws_repeat_exactly_and_agree_with_the_cpus():
     errors = np.hypot(monte_carlo_errors(first["beta"]), monte_carlo_errors(on_cpu["beta"]))
     gaps = [first.mean("beta") - on_cpu.mean("beta"), first.sd("beta") - on_cpu.sd("beta")]
     assert np.abs(gaps / errors).max() < 4.5
+
+
+@needs_gpu
+@pytest.mark.parametrize("chains", [1, 6])
+def test_any_number_of_chains_agrees_with_the_cpu(chains):
+    problem = problem_for("plain", 20_000)
+    on_gpu, on_cpu = problem.fit(seed=1, chains=chains, device="gpu"), problem.fit(seed=2)
+    assert on_gpu["beta"].shape == (chains, 1000, 3)
+    assert len(np.unique(on_gpu["beta"][:, -1, 0])) == chains
+    errors = np.hypot(monte_carlo_errors(on_gpu["beta"]), monte_carlo_errors(on_cpu["beta"]))
+    gaps = [on_gpu.mean("beta") - on_cpu.mean("beta"), on_gpu.sd("beta") - on_cpu.sd("beta")]
+    assert np.abs(gaps / errors).max() < 4.5
+
+
+INTERRUPTED_FIT = """
+import signal
+import numpy as np
+import credent as cr
+
+@cr.model
+def logistic(m, X):
+    m.beta = cr.Normal(0, sd=2, shape=X.shape[1])
+    m.y = cr.Bernoulli(logit=X @ m.beta)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rng = np.random.default_rng(0)
+problem = logistic(X=rng.normal(size=(200_000, 3))).given(y=rng.integers(2, size=200_000))
+before = problem.fit(seed=1, device="gpu")
+print("starting", flush=True)
+post = problem.fit(device="gpu", draws=1_000_000)
+print(post["beta"].shape[1], flush=True)
+assert np.array_equal(problem.fit(seed=1, device="gpu")["beta"], before["beta"])
+"""
+
+
+@needs_gpu
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_returns_the_draws_so_far_and_leaves_the_card_usable(tmp_path):
+    script = tmp_path / "interrupted.py"
+    script.write_text(INTERRUPTED_FIT)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) as child:
+        try:
+            assert child.stdout.readline() == "starting\n"
+            time.sleep(3)
+            child.send_signal(signal.SIGINT)
+            sent = time.perf_counter()
+            draws = int(child.stdout.readline())
+            waited = time.perf_counter() - sent
+            print(f"{draws:,} draws came back {waited:.2f} s after the signal")
+            assert 0 < draws < 1_000_000
+            assert waited < 2
+            assert child.wait(60) == 0
+        finally:
+            child.kill()
