@@ -70,6 +70,29 @@ def blend(weights, *references):
     return density(logpdf)
 
 
+def clipped(reference, lower, upper):
+    def logpdf(x):
+        inner = np.where(x == upper, reference.logsf(x), reference.logpdf(x))
+        return np.where(x == lower, reference.logcdf(x), inner)
+
+    return density(logpdf)
+
+
+def with_zeros(p, positive):
+    log_positive = getattr(positive, "logpmf", None) or positive.logpdf
+    return density(lambda x: np.where(x == 0, math.log(p), math.log1p(-p) + log_positive(x)))
+
+
+def lkj_of_three(eta):
+    """The first two correlations, and the third given them, each integrate to a beta function."""
+    volume = special.beta(0.5, eta + 0.5) ** 2 * special.beta(0.5, eta)
+    return density(lambda x: (eta - 1) * np.linalg.slogdet(x)[1] - math.log(volume))
+
+
+def over_matrices(reference):
+    return density(lambda x: reference.logpdf(np.moveaxis(x, 0, -1)))
+
+
 def in_order(references, probability):
     return density(
         lambda x: sum(each.logpdf(x[..., at]) for at, each in enumerate(references)) - math.log(probability)
@@ -96,6 +119,8 @@ VECTORS = [[0.0, 0.0, 0.0], [1.3, -2.2, 2.5], [-3.0, 0.4, 1.0], [0.5, -1.0, 2.0]
 NOT_VECTORS = [[0.0, np.inf, 0.0]]
 RISING = [[0.3, 0.9, 2.4], [1.0, 1.1, 3.5]]
 NOT_RISING = [[0.9, 0.3, 2.4], [1.0, 1.0, 2.0]]
+CORRELATION = [[1.0, 0.5, -0.2], [0.5, 1.0, 0.3], [-0.2, 0.3, 1.0]]
+NOT_DEFINITE = [[1.0, 0.9, -0.9], [0.9, 1.0, 0.9], [-0.9, 0.9, 1.0]]
 TEN_MEANS = np.linspace(-4.0, 5.0, 10)
 
 
@@ -152,6 +177,18 @@ def gaussian(spelling, matrix, invalid):
         VECTORS,
         NOT_VECTORS,
         wrong,
+    )
+
+
+def covariances(family, reference):
+    return Row(
+        family.__name__,
+        family,
+        {"df": 14.5, "scale": COV},
+        over_matrices(reference(14.5, COV)),
+        [3 * COV, CORRELATION],
+        [NOT_DEFINITE, np.triu(COV)],
+        ({"df": 2.0}, {"df": np.nan}, {"scale": -COV}),
     )
 
 
@@ -370,9 +407,84 @@ DISCRETE = [
         share=0.3,
         rate=3.4,
     ),
+    counts(
+        "ZeroInflated",
+        lambda p, rate: cr.ZeroInflated(p, cr.Poisson(rate)),
+        blend([0.3, 0.7], stats.randint(0, 1), stats.poisson(3.4)),
+        (*NOT_CHANCE, {"rate": -1.0}),
+        p=0.3,
+        rate=3.4,
+    ),
+    counts(
+        "Hurdle counts",
+        lambda p, mean, dispersion: cr.Hurdle(p, cr.NegativeBinomial(mean, dispersion=dispersion)),
+        with_zeros(0.35, cut_counts(stats.nbinom(2.5, 2.5 / 6.5), 1, 300)),
+        NOT_CHANCE,
+        p=0.35,
+        mean=4.0,
+        dispersion=2.5,
+    ),
+    counts(
+        "Poisson censored",
+        lambda rate: cr.Poisson(rate).censored(1, 4),
+        table([1, 2, 3, 4], np.diff([0, *stats.poisson(2.4).cdf([1, 2, 3]), 1])),
+        ({"rate": -1.0},),
+        [1, 2, 4],
+        [0, 5],
+        rate=2.4,
+    ),
+]
+
+WITH_POINT_MASSES = [
+    Row(
+        "Normal censored",
+        lambda mean, sd: cr.Normal(mean, sd=sd).censored(-1.0, 2.0),
+        {"mean": 0.7, "sd": 1.8},
+        clipped(stats.norm(0.7, 1.8), -1, 2),
+        [-1.0, 2.0, 0.3, 1.9],
+        [-1.1, 2.1],
+        not_positive("sd"),
+    ),
+    Row(
+        "Weibull censored",
+        lambda k, scale: cr.Weibull(k, scale=scale).censored(upper=3.0),
+        {"k": 1.7, "scale": 2.3},
+        clipped(stats.weibull_min(1.7, 0, 2.3), -np.inf, 3),
+        [0.2, 3.0, 1.9],
+        [-0.1, 3.1],
+    ),
+    Row(
+        "Hurdle Gamma",
+        lambda p, k, rate: cr.Hurdle(p, cr.Gamma(k, rate=rate)),
+        {"p": 0.35, "k": 2.6, "rate": 0.4},
+        with_zeros(0.35, stats.gamma(2.6, 0, 2.5)),
+        [0.6, 0.0, 9.0],
+        NEGATIVE,
+        NOT_CHANCE,
+    ),
 ]
 
 MULTIVARIATE = [
+    Row(
+        "LKJ",
+        lambda eta: cr.LKJ(3, eta),
+        {"eta": 2.5},
+        lkj_of_three(2.5),
+        [np.eye(3), CORRELATION],
+        [NOT_DEFINITE, COV, np.triu(CORRELATION)],
+        not_positive("eta"),
+    ),
+    covariances(cr.Wishart, stats.wishart),
+    covariances(cr.InverseWishart, stats.invwishart),
+    Row(
+        "ZeroSumNormal",
+        lambda sd: cr.ZeroSumNormal(sd=sd, shape=3),
+        {"sd": 1.8},
+        density(lambda x: stats.multivariate_normal([0, 0], 1.8**2 * (np.eye(2) - 1 / 3)).logpdf(x[:, :2])),
+        [[0.5, -2.0, 1.5], [-0.3, 0.1, 0.2]],
+        [*NOT_VECTORS, [0.5, -2.0, 1.6]],
+        not_positive("sd"),
+    ),
     Row(
         "Dirichlet",
         cr.Dirichlet,
@@ -461,5 +573,5 @@ IMPROPER = [
 ]
 
 UNIVARIATE = CONTINUOUS + DISCRETE
-PROPER = UNIVARIATE + MULTIVARIATE
+PROPER = UNIVARIATE + WITH_POINT_MASSES + MULTIVARIATE
 ROWS = PROPER + IMPROPER

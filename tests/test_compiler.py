@@ -432,7 +432,8 @@ def test_new_data_and_more_rows_reuse_the_machine_code(rng):
 def test_every_distribution(row):
     distribution, values = row.symbolic()
     point = Point(values)
-    x = data(row.points) if distribution.support.discrete else point(row.points)
+    has_masses = distribution.support.discrete or distribution.has_point_masses
+    x = data(row.points) if has_masses else point(row.points)
     density = distribution.log_density(x)
     check_gradient([density], point, also=[density], rtol=1e-8, atol=1e-9)
 

@@ -33,7 +33,7 @@ def one_spelling(rows):
 
 
 def has_coordinates(row):
-    return not row.distribution().support.discrete
+    return not (row.distribution().support.discrete or row.distribution().has_point_masses)
 
 
 def differences(output, values, wanted, step=1e-5):
@@ -317,7 +317,10 @@ def test_transforms_round_trip_with_the_right_jacobian(row):
     x, log_jacobian = support.constrain(free)
     at = values | {free: coordinates}
     assert_allclose(evaluate_once(x, at), points, rtol=1e-12, atol=1e-14)
-    # A simplex's density is over all its elements but the last.
+    # A density is over the elements that fix the rest: a lower triangle, or all of a simplex but the last.
+    if len(distribution.event()[0]) == 2:
+        below = np.tril_indices(x.shape[-1], -1 if isinstance(distribution, distributions.LKJ) else 0)
+        x = x[:, below[0], below[1]]
     expected = np.linalg.slogdet(differences(x[..., : coordinates.shape[-1]], at, free))[1]
     assert evaluate_once(log_jacobian, at).sum() == pytest.approx(expected, abs=1e-7)
 

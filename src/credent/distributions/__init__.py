@@ -2,8 +2,11 @@
 
 from credent.distributions.base import Distribution
 from credent.distributions.beta import Beta
+from credent.distributions.censored import Censored
 from credent.distributions.counts import Geometric, NegativeBinomial, Poisson
+from credent.distributions.extra_zeros import Hurdle, ZeroInflated
 from credent.distributions.flat import DiscreteUniform, Flat, HalfFlat, Uniform
+from credent.distributions.lkj import LKJ
 from credent.distributions.mixture import Mixture
 from credent.distributions.multivariate_normal import MultivariateNormal
 from credent.distributions.ordered import Ordered
@@ -21,6 +24,8 @@ from credent.distributions.symmetric import Cauchy, Laplace, Logistic, Normal, S
 from credent.distributions.tabulated import Categorical, Finite, OrderedLogistic
 from credent.distributions.trials import Bernoulli, BetaBinomial, Binomial
 from credent.distributions.truncated import Truncated
+from credent.distributions.wishart import InverseWishart, Wishart
+from credent.distributions.zero_sum import ZeroSumNormal
 
 __all__ = [
     "Bernoulli",
@@ -56,4 +61,11 @@ __all__ = [
     "Truncated",
     "Uniform",
     "Weibull",
+    "Wishart",
+    "ZeroInflated",
+    "ZeroSumNormal",
+    "Hurdle",
+    "LKJ",
+    "Censored",
+    "InverseWishart",
 ]

@@ -82,6 +82,11 @@ class Distribution:
         """False where the density of a proper distribution leaves out a constant that cannot be had."""
         return True
 
+    @property
+    def has_point_masses(self) -> bool:
+        """Whether a continuous distribution gives some single values a probability of their own."""
+        return False
+
     def _log_density(self, x: Node) -> Node:
         """The normalised log density or mass, given that x is in the support and the parameters are valid."""
         raise NotImplementedError
@@ -103,7 +108,7 @@ class Distribution:
         raise NotImplementedError
 
     def event(self) -> tuple[Shape, Axes]:
-        """The shape of one draw of one distribution: () for a number, (k,) for a vector."""
+        """The shape of one draw of one distribution: a number's (), a vector's (k,), a matrix's (k, k)."""
         return (), ()
 
     def typical(self) -> Node | None:
@@ -164,15 +169,17 @@ class Distribution:
         valid = self.support.contains(x)
         for requirement in self.requirements():
             valid = valid if known_true(requirement.holds) else valid & requirement.holds
-        is_number = all_last(x == x) if self.event()[0] else x == x
+        is_number = x == x
+        for _ in self.event()[0]:
+            is_number = all_last(is_number)
         return np.where(valid, self.log_kernel(x), np.where(is_number, -np.inf, np.nan))
 
     def interval(self) -> Interval:
         """The support of a distribution over single numbers."""
         if self.event()[0] or not isinstance(self.support, Interval):
             raise ModelError(
-                f"{self._title()} is a distribution over vectors, so it has no cdf, quantile or truncation. "
-                "Draw from it with sample(n) and summarise the draws."
+                f"{self._title()} is a distribution over vectors or matrices, so it has no cdf, quantile or "
+                "truncation. Draw from it with sample(n) and summarise the draws."
             )
         return self.support
 
@@ -184,7 +191,7 @@ class Distribution:
         # A random x is finite, so it needs no test against a bound that is absent.
         is_under = is_over = data(False)
         if x.is_data or support.lower is not None:
-            is_under = x < lower if support.discrete else x <= lower
+            is_under = x < lower if support.discrete or self.has_point_masses else x <= lower
         if x.is_data or support.upper is not None:
             is_over = x >= upper
         below, above = self._log_tails(x)
@@ -220,6 +227,12 @@ class Distribution:
 
         return truncate(self, lower, upper)
 
+    def censored(self, lower: Any = None, upper: Any = None) -> Distribution:
+        """This distribution's value, recorded as the bound wherever it lies beyond one."""
+        from credent.distributions.censored import censor
+
+        return censor(self, lower, upper)
+
     def ordered(self) -> Distribution:
         """This distribution, given that its values increase along the last axis."""
         from credent.distributions.ordered import Ordered
@@ -235,9 +248,8 @@ class Distribution:
                 "It can still be a prior in a model."
             )
         if point.shape[point.ndim - len(event) :] != event:
-            raise ShapeError(
-                f"{self._title()} is over vectors of length {event[0]}, but x has shape {point.shape}."
-            )
+            values = f"vectors of length {event[0]}" if len(event) == 1 else f"matrices of shape {event}"
+            raise ShapeError(f"{self._title()} is over {values}, but x has shape {point.shape}.")
         if self.support.kind == "int" and point.is_data and not known_false(cut := point > np.floor(point)):
             raise DataError(
                 f"{self._title()} gives whole numbers, but x holds {point.value[cut.value][0]}. "

@@ -10,6 +10,7 @@ from credent.distributions.base import Distribution, Placement
 from credent.distributions.inversion import elements
 from credent.distributions.last_axis import all_last
 from credent.distributions.support import Requirement
+from credent.errors import ModelError
 from credent.graph.axes import Axes, Shape, broadcast
 from credent.graph.node import Node, data
 
@@ -26,6 +27,12 @@ class Compound(Distribution):
     def __init__(
         self, parts: list[Distribution], parameters: dict[str, Any], placement: Placement, absorbs_axis: bool
     ) -> None:
+        for part in parts:
+            if part.has_point_masses:
+                raise ModelError(
+                    f"{part!r} has both masses and a density, so no other distribution can be built on it. "
+                    "Truncate or mix first, and apply censored() or Hurdle last, once."
+                )
         self.absorbs_axis = absorbs_axis
         self.parts = [part.map(_with_batch_axis) for part in parts] if absorbs_axis else parts
         super().__init__(parameters, placement)

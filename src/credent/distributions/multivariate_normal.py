@@ -5,7 +5,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from credent.distributions.base import Distribution, Moments, Placement
-from credent.distributions.last_axis import all_last, last_of, sum_last
+from credent.distributions.last_axis import last_of, sum_last
+from credent.distributions.matrix_support import POSITIVE_DEFINITE, CholeskyFactors, half_log_determinant
 from credent.distributions.support import Support
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.distributions.usage import one_of
@@ -15,43 +16,6 @@ from credent.graph.axes import Axes, Shape, broadcast
 from credent.graph.linalg import cholesky, solve_lower
 from credent.graph.node import Node, as_node, data
 from credent.graph.structural import expand, matmul, reshape
-
-# Relative to the diagonal. A computed inverse is seldom exactly symmetric.
-_SYMMETRY_TOLERANCE = 1e-6
-
-
-def _diagonal(matrix: Node) -> Node:
-    return np.diagonal(matrix, axis1=-2, axis2=-1)
-
-
-def _has_positive_diagonal(matrix: Node) -> Node:
-    diagonal = _diagonal(matrix)
-    return all_last((diagonal > 0) & (diagonal < np.inf))
-
-
-class CholeskyFactors(Support):
-    """Lower triangles with a positive diagonal."""
-
-    def contains(self, x: Node) -> Node:
-        is_lower = np.tri(x.shape[-1], dtype=bool)
-        return all_last(all_last(np.where(is_lower, np.isfinite(x), x == 0))) & _has_positive_diagonal(x)
-
-    def describe(self) -> str:
-        return "lower triangular with a positive diagonal"
-
-
-class PositiveDefinite(Support):
-    """Symmetric matrices that have a Cholesky factor."""
-
-    def contains(self, x: Node) -> Node:
-        root = np.sqrt(_diagonal(x))
-        allowed = _SYMMETRY_TOLERANCE * root[..., None] * root[..., None, :]
-        plain = reshape(x, x.shape, root.axes + root.axes[-1:])
-        is_symmetric = all_last(all_last(abs(plain - np.swapaxes(plain, -1, -2)) <= allowed))
-        return is_symmetric & _has_positive_diagonal(cholesky(x))
-
-    def describe(self) -> str:
-        return "symmetric and positive definite"
 
 
 class MultivariateNormal(Distribution):
@@ -63,9 +27,9 @@ class MultivariateNormal(Distribution):
     usage = "MultivariateNormal(mean, cov=...), or with chol= or precision= in place of cov="
     domains = {
         "loc": REAL_VECTORS,
-        "cov": PositiveDefinite(),
+        "cov": POSITIVE_DEFINITE,
         "chol": CholeskyFactors(),
-        "precision": PositiveDefinite(),
+        "precision": POSITIVE_DEFINITE,
     }
     parameter_ranks = {"loc": 1, "cov": 2, "chol": 2, "precision": 2}
     spelled = {"loc": "mean"}
@@ -128,7 +92,7 @@ class MultivariateNormal(Distribution):
     def _log_density(self, x: Node) -> Node:
         factor = self._factor()
         z = self._whitened(factor, x - self.loc)
-        log_volume = sum_last(np.log(_diagonal(factor))) * (-1.0 if "precision" in self.parameters else 1.0)
+        log_volume = half_log_determinant(factor) * (-1.0 if "precision" in self.parameters else 1.0)
         return -0.5 * sum_last(z * z) - log_volume - z.shape[-1] * LOG_ROOT_TWO_PI
 
     def _moments(self) -> Moments:

@@ -1,6 +1,6 @@
 """A distribution, given that its value lies between two bounds."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,13 +17,19 @@ from credent.graph.axes import Shape
 from credent.graph.node import Node, as_node, data
 
 
-def truncate(base: Distribution, lower: Any, upper: Any) -> Distribution:
+def read_bounds(method: str, base: Distribution, lower: Any, upper: Any) -> tuple[Node | None, Node | None]:
     if lower is None and upper is None:
         raise ModelError(
-            "truncated() needs a bound. Write .truncated(lower=..., upper=...), with one or both."
+            f"{method}() needs a bound. Write .{method}(lower=..., upper=...), with one or both."
         )
-    lower = as_bound(None if lower is None else base._numeric("lower bound", lower), -np.inf)
-    upper = as_bound(None if upper is None else base._numeric("upper bound", upper), np.inf)
+    return (
+        as_bound(None if lower is None else base._numeric("lower bound", lower), -np.inf),
+        as_bound(None if upper is None else base._numeric("upper bound", upper), np.inf),
+    )
+
+
+def truncate(base: Distribution, lower: Any, upper: Any) -> Distribution:
+    lower, upper = read_bounds("truncated", base, lower, upper)
     if isinstance(base, Truncated):
         earlier_lower, earlier_upper = base.bounds()
         lower, upper = tighter(np.maximum, earlier_lower, lower), tighter(np.minimum, earlier_upper, upper)
@@ -37,22 +43,33 @@ def truncate(base: Distribution, lower: Any, upper: Any) -> Distribution:
     return truncated if truncated.parameters else base
 
 
-class Truncated(Compound):
-    """What `distribution.truncated(lower=, upper=)` gives. Its parameters are the bounds that it has."""
+class Bounded(Compound):
+    """What `base.method(lower=, upper=)` gives. Its parameters are the bounds that it has."""
+
+    method: ClassVar[str]
 
     def __init__(self, base: Distribution, lower: Node | None, upper: Node | None) -> None:
         bounds = {name: bound for name, bound in (("lower", lower), ("upper", upper)) if bound is not None}
         super().__init__([base], bounds, base.placement, absorbs_axis=False)
 
     def __repr__(self) -> str:
-        return f"{self.base!r}.truncated({show_keywords(self.parameters)})"
+        return f"{self.base!r}.{self.method}({show_keywords(self.parameters)})"
 
     def _title(self) -> str:
-        return f"Truncated {self.base._title()}"
+        return f"{type(self).__name__} {self.base._title()}"
 
     @property
     def base(self) -> Distribution:
         return self.parts[0]
+
+    def bounds(self) -> tuple[Node | None, Node | None]:
+        return self.parameters.get("lower"), self.parameters.get("upper")
+
+
+class Truncated(Bounded):
+    """What `distribution.truncated(lower=, upper=)` gives."""
+
+    method = "truncated"
 
     @property
     def support(self) -> Interval:
@@ -61,9 +78,6 @@ class Truncated(Compound):
     @property
     def is_proper(self) -> bool:
         return self.base.is_proper
-
-    def bounds(self) -> tuple[Node | None, Node | None]:
-        return self.parameters.get("lower"), self.parameters.get("upper")
 
     def requirements(self) -> list[Requirement]:
         support = self.support

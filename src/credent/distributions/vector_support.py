@@ -64,12 +64,35 @@ class Counts(Support):
         )
 
 
-class Simplex(Support):
-    """Probabilities that sum to 1.
+class ZeroSum(Support):
+    """Vectors that sum to 0.
 
-    The coordinates are those of the centred logs in an orthonormal basis (a Householder reflection),
-    so no element is special and a symmetric distribution stays round.
+    The coordinates are those in an orthonormal basis (a Householder reflection), so no element is special
+    and a symmetric distribution stays round. Densities are over all the elements but the last.
     """
+
+    def contains(self, x: Node) -> Node:
+        size = sum_last(abs(x))
+        return (size < np.inf) & (abs(sum_last(x)) <= _SUM_TOLERANCE * size)
+
+    def describe(self) -> str:
+        return "finite numbers that sum to 0"
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def constrain(self, free: Node) -> tuple[Node, Node]:
+        length = free.shape[-1] + 1
+        root, total = math.sqrt(length), sum_last(free)[..., None]
+        value = np.concatenate([free - total / (length + root), -total / root], axis=-1)
+        return value, expand(data(-math.log(root)), total.shape)
+
+    def unconstrain(self, x: Node) -> Node:
+        return part_last(x, slice(-1)) - part_last(x, slice(-1, None)) / (1.0 + math.sqrt(x.shape[-1]))
+
+
+class Simplex(Support):
+    """Probabilities that sum to 1. The coordinates are those of the centred logs, which sum to 0."""
 
     def contains(self, x: Node) -> Node:
         return all_last(x >= 0) & (abs(sum_last(x) - 1.0) <= _SUM_TOLERANCE)
@@ -78,19 +101,16 @@ class Simplex(Support):
         return "probabilities that sum to 1"
 
     def free_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-1], shape[-1] - 1)
+        return ZERO_SUM.free_shape(shape)
 
     def constrain(self, free: Node) -> tuple[Node, Node]:
-        length = free.shape[-1] + 1
-        root, total = math.sqrt(length), sum_last(free)[..., None]
-        centred = np.concatenate([free - total / (length + root), -total / root], axis=-1)
+        centred, length = ZERO_SUM.constrain(free)[0], free.shape[-1] + 1
         log_x = centred - logsumexp(centred, -1, keepdims=True)
-        return np.exp(log_x), log_x + math.log(root) / length
+        return np.exp(log_x), log_x + math.log(math.sqrt(length)) / length
 
     def unconstrain(self, x: Node) -> Node:
-        length, log_x = x.shape[-1], np.log(x)
-        centred = log_x - sum_last(log_x)[..., None] / length
-        return part_last(centred, slice(-1)) - part_last(centred, slice(-1, None)) / (1.0 + math.sqrt(length))
+        log_x = np.log(x)
+        return ZERO_SUM.unconstrain(log_x - sum_last(log_x)[..., None] / x.shape[-1])
 
 
 class Increasing(Vectors):
@@ -150,5 +170,6 @@ def _bound_at(bound: Node | None, position: int) -> Node | None:
     return part_last(bound, min(position, bound.shape[-1] - 1))
 
 
+ZERO_SUM = ZeroSum()
 SIMPLEX = Simplex()
 REAL_VECTORS = Vectors(REAL)

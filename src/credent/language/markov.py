@@ -220,6 +220,10 @@ class Markov(Distribution):
         return self._first.is_proper and self._step.is_proper
 
     @property
+    def has_point_masses(self) -> bool:
+        return self._first.has_point_masses or self._step.has_point_masses
+
+    @property
     def is_normalised(self) -> bool:
         return self._first.is_normalised and self._step.is_normalised
 

@@ -183,7 +183,8 @@ def standardise(distribution: Distribution, size: int) -> tuple[Distribution, No
         return None
     location, scale = parts
     uses = [sum(node is part for node in distribution.nodes()) for part in parts]
-    if uses != [1, 1] or (scale.is_data and (location.is_data or size == 1)):
+    is_plain = uses[1] == 1 and (uses[0] == 1 or location.equals(0))
+    if not is_plain or (scale.is_data and (location.is_data or size == 1)):
         return None
     standard = distribution.map(
         lambda node, _: data(0.0) if node is location else data(1.0) if node is scale else node

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from credent.distributions.base import Distribution
+from credent.distributions.censored import Censored
 from credent.distributions.support import Support
 from credent.errors import FitError, ModelError
 from credent.graph.evaluate import evaluate_once
@@ -161,6 +162,21 @@ def _likelihood(item: Declaration, distribution: Distribution, observation: Obse
     )
 
 
+def _require_known_point_masses(site: Site) -> None:
+    """A sampler never lands exactly on a point, so it would leave out that point's probability."""
+    law = site.distribution
+    if not law.has_point_masses:
+        return
+    if isinstance(law, Censored) and not all(bound.is_data for bound in law.parameters.values()):
+        raise FitError(f"{site.item} is censored at a bound that is not known. Pass the bound as an input.")
+    if not site.value.is_data:
+        raise FitError(
+            f"{site.item} has both masses and a density, so it can be a likelihood, but it cannot be fitted "
+            "while it has unobserved values on which observations depend. Declare the plain variable and "
+            "derive this one from it: np.clip(value, lower, upper), or a Bernoulli times the value."
+        )
+
+
 def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
     """Variables on which no observation depends are left out, to be drawn afterwards, unless `wanted`."""
     joint, observations = statement.joint, statement.observations
@@ -202,6 +218,8 @@ def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
             sites.latents.append(Site(item, distribution, statement.variable(name), known=observation.values))
         else:
             sites.likelihoods.append(_likelihood(item, distribution, observation))
+    for site in sites.latents + sites.likelihoods:
+        _require_known_point_masses(site)
     supports = {site.value: site.distribution.support for site in sites.latents}
     sites.latents = [replace(site, supports=supports) for site in sites.latents]
     sites.likelihoods = [replace(site, supports=supports) for site in sites.likelihoods]

@@ -195,7 +195,7 @@ class _Latents:
         self, site: Site, standard: Distribution, location: Node, scale: Node
     ) -> tuple[Coordinate, list[Node]]:
         v = self._with_offsets.get(site.value) or Centred(
-            variable(site.name, site.value.shape), location, scale
+            variable(site.name, standard.support.free_shape(site.value.shape)), location, scale
         )
         self.centred.append(v)
         value, _ = site.distribution.support.constrain(location + scale * v.score)
