@@ -461,7 +461,8 @@ def scalar_loop(point, rng, count):
 
 def test_a_python_loop_over_scalars_costs_no_code_for_each(rng):
     lengths = []
-    for count in (60, 180):
+    # Both counts are past the last one at which a loop is unrolled further, at any vector width.
+    for count in (200, 600):
         point = Point()
         terms = scalar_loop(point, rng, count)
         check_gradient(terms, point)
