@@ -517,12 +517,22 @@ def test_a_value_that_spoils_a_mean_is_impossible():
 
 def test_an_improper_conditional_is_named():
     @cr.model
+    def only_the_sum(m):
+        m.first, m.second = cr.Flat(), cr.Flat()
+        m.y = cr.Normal(m.first + m.second, sd=1)
+
+    with pytest.raises(FitError, match="first.*second.*improper"):
+        only_the_sum().given(y=[0, 1, 2]).fit("gibbs", seed=1)
+
+
+def test_a_conditional_that_is_improper_at_some_states_fails_the_checks():
+    @cr.model
     def unused(m):
         m.rate = cr.HalfFlat()
         m.is_on = cr.Bernoulli(0.5)
         m.y = cr.Poisson(m.rate * m.is_on)
 
-    with pytest.raises(FitError, match="rate.*improper"):
+    with pytest.warns(ConvergenceWarning, match="rate.*improper"):
         unused().given(y=0).fit("gibbs", seed=1)
 
 
