@@ -525,14 +525,14 @@ def test_an_improper_conditional_is_named():
         only_the_sum().given(y=[0, 1, 2]).fit("gibbs", seed=1)
 
 
-def test_a_conditional_that_is_improper_at_some_states_fails_the_checks():
+def test_a_conditional_that_is_improper_at_some_states_is_named():
     @cr.model
     def unused(m):
         m.rate = cr.HalfFlat()
         m.is_on = cr.Bernoulli(0.5)
         m.y = cr.Poisson(m.rate * m.is_on)
 
-    with pytest.warns(ConvergenceWarning, match="rate.*improper"):
+    with pytest.raises(FitError, match="rate.*improper"):
         unused().given(y=0).fit("gibbs", seed=1)
 
 
