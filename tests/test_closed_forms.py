@@ -558,3 +558,23 @@ def test_finite_variables_that_bound_each_other():
         np.array([n @ joint.sum(1), k @ joint.sum(0)]) / joint.sum()
     )
     assert (post["k"] <= post["n"]).all()
+
+
+def test_a_rate_that_occurs_in_both_terms_of_a_sum():
+    def surcharge(m):
+        m.rate = cr.Gamma(2, rate=1)
+        m.y = cr.Poisson(m.rate + m.rate * EXPOSURE)
+
+    assert repr(solve(surcharge, y=COUNTS).marginal("rate")) == "Gamma(k=12, rate=10)"
+
+
+def test_a_gaussian_chain_whose_link_is_a_finite_choice():
+    def chain(m):
+        m.sign = cr.Finite({-1: 0.5, 1: 0.5})
+        m.a = cr.Normal(1, sd=1)
+        m.b = cr.Normal(m.sign * m.a, sd=1)
+        m.y = cr.Normal(m.b, sd=1)
+
+    post, joint = solve(chain, y=0.5), stats.norm.pdf(0.5, [-1, 1], 3**0.5) / 2
+    assert post.log_evidence().value == close(np.log(joint.sum()))
+    assert post.mean("a") == close(joint @ [0.5, 5 / 6] / joint.sum())

@@ -206,7 +206,7 @@ def conditional(sites: Sites, site: Site) -> Distribution | None:
             return None
         try:
             posterior = family(base, variable, sites.users([variable]))
-            if family is _gamma and type(base) in FLAT:
+            if family is _gamma and type(base) is d.Uniform:
                 require_positive(posterior.nodes(), site.supports)
             support = prior.support
             if isinstance(support, Interval) and (base is not prior or type(prior) is d.Uniform):

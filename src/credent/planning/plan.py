@@ -1,7 +1,7 @@
 """Decides which rewrites to apply, and in what order. Each one keeps the posterior exactly."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -59,11 +59,18 @@ def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable
 
 
 def _closed_form(
-    sites: Sites, site: Site, allows: Callable[[Iterable[Node]], bool], may_be_one_group: bool
+    sites: Sites,
+    site: Site,
+    allows: Callable[[Iterable[Node]], bool],
+    may_be_one_group: bool,
+    partners: Collection[Node] = (),
 ) -> bool:
-    """Integrate a variable out by conjugacy, if `allows` the variables on which the result depends."""
+    """Integrate a variable out by conjugacy, if `allows` the variables on which the result depends.
+
+    A parent or child among `partners` is no obstacle, as it may go along with the variable.
+    """
     children = [other.value for other in sites.latents if site.value in other.parents]
-    if not allows([*site.parents, *children]):
+    if not allows(node for node in (*site.parents, *children) if node not in partners):
         return False
     posterior = conjugate.conditional(sites, site)
     if posterior is not None:
@@ -132,7 +139,9 @@ def solve_given_choices(sites: Sites) -> bool:
     def allows(parents: Iterable[Node]) -> bool:
         return math.prod(counts.get(parent, math.inf) for parent in parents) * rows <= MOST_ELEMENTS
 
-    return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, allows, True))
+    gaussian = {site.value for site in sites.latents if groups.may_join(site)}
+    partners = gaussian if len(gaussian) <= groups.MOST_EFFECTS_IN_A_GROUP else set()
+    return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, allows, True, partners))
 
 
 def integrate_effects(sites: Sites) -> bool:

@@ -94,7 +94,7 @@ class Monomial(NamedTuple):
 
 def _same_owners(a: Monomial, b: Monomial) -> bool:
     return a.owner is b.owner or (
-        a.owner.is_data and b.owner.is_data and np.array_equal(a.owner.value, b.owner.value)
+        a.owner.is_data and b.owner.is_data and bool((a.owner.value == b.owner.value).all())
     )
 
 
@@ -132,6 +132,11 @@ def _monomial_step(node: Node, parts: list[Monomial | None]) -> Monomial:
         return Monomial(
             first.owner, first.power * exponent, None if first.factor is None else first.factor**exponent
         )
+    if op == "add" and all(
+        part and part.power == first.power and _same_owners(part, first) for part in parts
+    ):
+        factor = _same_op(node, [part.scale() for part in parts if part])
+        return Monomial(expand(first.owner, node.shape), first.power, factor)
     if op in ("multiply", "divide") and all(part is None or _same_owners(part, first) for part in parts):
         left, right = (0.0 if part is None else part.power for part in parts)
         factor = _same_op(
