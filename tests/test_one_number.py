@@ -40,3 +40,23 @@ def test_an_improper_scale_is_not_cut_off_at_the_end_of_the_grid():
 
     with pytest.warns(cr.ConvergenceWarning, match="sigma"):
         assert not unbounded().given(y=[0.3, 1.2]).fit(seed=1).diagnostics.ok
+
+
+@pytest.mark.parametrize("rows", [30, 300_000])
+def test_modes_on_both_sides_of_a_deep_valley_get_their_weights(rows):
+    @cr.model
+    def mirrored(m):
+        m.a = cr.Normal(0, sd=1)
+        m.s = cr.Normal(0.3, sd=1)
+        m.y = cr.Normal(m.a, var=m.s**2)
+
+    y = np.random.default_rng(1).normal(size=rows)
+    post = mirrored().given(y=y).fit(seed=1, draws=5000)
+    half = y.std() * np.exp(np.linspace(-6, 6, 2001) / np.sqrt(rows))
+    s = np.concatenate([-half, half])
+    spread = -(rows - 2) * np.log(np.abs(s)) - 0.5 * rows * y.var() / s**2
+    weights = grid_weights(
+        spread + stats.norm.logpdf(y.mean(), 0, np.sqrt(1 + s**2 / rows)) + stats.norm.logpdf(s, 0.3)
+    )
+    assert post.diagnostics.ok
+    assert_matches_grid(post["s"], s, weights)

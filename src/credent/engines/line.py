@@ -12,27 +12,32 @@ import numpy as np
 from credent.compiler.native import exact_kernel
 
 _FIRST_GRID = np.sinh(np.linspace(-5.3, 5.3, 161))
-_CELLS = 300
+_CELLS, _CUTS_AT_A_PEAK, _MOST_CELLS = 300, 16, 5000
 _MOST_REFINEMENTS = 12
-# In log density, below the highest: where mass stops counting, and where the search outwards stops.
-_NEGLIGIBLE, _VALLEY = 22.0, 60.0
+# In log density, below the highest: where mass stops counting, and where bumps are taken for rounding.
+_NEGLIGIBLE, _ONLY_ROUNDING = 22.0, 1e9
 _LEAST_ACCEPTANCE = 0.9
 
 Density = Callable[[np.ndarray], np.ndarray]
 
 
-def _reach(values: np.ndarray) -> int:
-    """How many points to keep, going outwards: up to the first that is far below the best before it."""
-    fallen = np.flatnonzero(values < np.maximum.accumulate(values) - _VALLEY)
-    return fallen[0] + 1 if fallen.size else len(values)
+def _may_hide_a_peak(points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The cells beside each local maximum that is too coarsely sampled to show whether it holds mass."""
+    widths = np.diff(points)
+    slopes = np.diff(values) / widths
+    slopes[~np.isfinite(slopes)] = 0.0
+    inner, best = values[1:-1], values.max()
+    # Under a concave peak, a slope carried across the next cell overshoots the top.
+    headroom = np.maximum(slopes[:-1] * widths[1:], -slopes[1:] * widths[:-1])
+    is_peak = (inner >= values[:-2]) & (inner >= values[2:]) & (inner > best - _ONLY_ROUNDING)
+    is_open = is_peak & (headroom > 1.0) & (inner + headroom > best - _NEGLIGIBLE)
+    return np.append(is_open, False) | np.append(False, is_open)
 
 
 def _grid(density: Density, start: float) -> tuple[np.ndarray, np.ndarray] | None:
     """Points that resolve the density and its log there, or None if it does not die away within reach."""
-    points, middle = start + _FIRST_GRID, len(_FIRST_GRID) // 2
+    points = start + _FIRST_GRID
     values = density(points)
-    kept = slice(middle + 1 - _reach(values[middle::-1]), middle + _reach(values[middle:]))
-    points, values = points[kept], values[kept]
     for _ in range(_MOST_REFINEMENTS):
         best = values.max()
         if not np.isfinite(best) or max(values[0], values[-1]) > best - _NEGLIGIBLE:
@@ -41,9 +46,13 @@ def _grid(density: Density, start: float) -> tuple[np.ndarray, np.ndarray] | Non
         upper = np.maximum(heights[1:], heights[:-1])
         # The mass that a cell's histogram could misplace. Cutting in proportion to its root is best.
         doubt = widths * np.abs(np.diff(heights)) + 1e-3 * widths * upper
-        if doubt.sum() < 0.04 * (widths @ upper):
+        unresolved = _may_hide_a_peak(points, values)
+        if doubt.sum() < 0.04 * (widths @ upper) and not unresolved.any():
             return points, values
         cuts = np.maximum(np.rint(_CELLS * np.sqrt(doubt) / np.sqrt(doubt).sum()).astype(int), 1)
+        cuts[unresolved] = np.maximum(cuts[unresolved], _CUTS_AT_A_PEAK)
+        if cuts.sum() > _MOST_CELLS:
+            return None
         cell = np.repeat(np.arange(len(cuts)), cuts)
         steps = np.arange(len(cell)) - (np.cumsum(cuts) - cuts)[cell]
         points = np.append(points[cell] + steps * (widths / cuts)[cell], points[-1])
