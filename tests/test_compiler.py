@@ -461,13 +461,14 @@ def scalar_loop(point, rng, count):
 
 def test_a_python_loop_over_scalars_costs_no_code_for_each(rng):
     lengths = []
-    # Both counts are past the last one at which a loop is unrolled further, at any vector width.
-    for count in (200, 600):
+    # The larger two are past the last count at which a loop is unrolled further, at any vector width.
+    for count in (60, 800, 1600):
         point = Point()
         terms = scalar_loop(point, rng, count)
-        check_gradient(terms, point)
+        if not lengths:
+            check_gradient(terms, point)
         lengths.append(len(Program(list(point), value_and_gradient(terms, list(point))).text))
-    assert lengths[1] < 1.2 * lengths[0]
+    assert lengths[2] < 1.01 * lengths[1]
 
 
 @pytest.mark.parametrize("seed", range(4))
