@@ -358,11 +358,18 @@ def test_rows_that_depend_on_other_rows_are_fitted_together(mean):
     assert_same(post, whole, "b")
 
 
-def test_a_switch_at_a_row_not_yet_reached():
+def first_thirty(x):
+    weights = np.ones(len(x))
+    weights[30:] = 0
+    return weights
+
+
+@pytest.mark.parametrize("early", [first_thirty, lambda x: np.arange(len(x)) < 30])
+def test_a_switch_at_a_row_not_yet_reached(early):
     @cr.model
     def switch(m, x):
         m.b = cr.Normal(0, sd=1)
-        m.y = cr.Normal(m.b * (x * (np.arange(len(x)) < 30)), sd=1)
+        m.y = cr.Normal(m.b * (x * early(x)), sd=1)
 
     assert_same(*in_batches(switch, regression_data(0), [10, 25]), "b")
 

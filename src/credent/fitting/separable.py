@@ -5,9 +5,7 @@ The model is therefore traced on a few rows, and on the same rows backwards and 
 row by itself gives the same values in the new order.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -15,27 +13,13 @@ import numpy as np
 from credent.fitting.joining import Joined
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import Node, ancestors
+from credent.graph.plain_arrays import shapes_of_plain_arrays
 from credent.language.history import History, Reach
 from credent.language.inputs import Column
 from credent.language.trace import Declaration
 
 _ROWS_FROM_EACH_END = 2
 _ROW_BY_ROW = {*ELEMENTWISE, "expand", "checked_index", "matmul", "sum", "max", "take", "reshape"}
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
-def _may_number_rows(function: Callable, has_count: bool) -> bool:
-    """`x * (np.arange(len(x)) >= 100)` is zero on any few rows, so only its spelling gives it away."""
-    names = set(_names_in(function.__code__))
-    return bool(names & {"arange", "linspace", "range"}) and (
-        has_count or bool(names & {"len", "shape", "size"})
-    )
 
 
 def _ends(values: np.ndarray) -> np.ndarray:
@@ -116,10 +100,13 @@ def reach_of_declarations(old: History, joined: Joined) -> dict[str, Reach] | No
     history = joined.history
     if not joined.inputs:
         return dict.fromkeys(history.latest.joint.declarations, Reach.NO_ROW) | dict(old.reach)
-    if _may_number_rows(history.function, any(growth.count for growth in joined.growths)):
-        return None
-    shorter, longer = (history.with_known_labels(inputs).joint for inputs in _trial_inputs(old, joined))
-    if shorter.declarations.keys() != longer.declarations.keys():
+    traces = []
+    for inputs in _trial_inputs(old, joined):
+        with shapes_of_plain_arrays() as shapes:
+            traces.append((history.with_known_labels(inputs).joint, shapes))
+    (shorter, short_shapes), (longer, long_shapes) = traces
+    # An array made to the rows' length, such as np.arange(len(x)) < 100, may change beyond these few rows.
+    if short_shapes != long_shapes or shorter.declarations.keys() != longer.declarations.keys():
         return None
     reach: dict[Node, Reach] = {}
     seen: set[Node] = set()

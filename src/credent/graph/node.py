@@ -18,6 +18,7 @@ import numpy as np
 from credent.errors import ModelError, ShapeError, UnknownNameError
 from credent.graph.axes import PLAIN, Axes, Shape
 from credent.graph.clock import data_work
+from credent.graph.plain_arrays import note_plain_array
 
 
 @dataclass(frozen=True)
@@ -266,6 +267,7 @@ def as_node(value: Any) -> Node:
             else "Use a number, an array or a graph value."
         )
         raise ModelError(f"A {type(value).__name__} cannot be used as a number. {remedy}")
+    note_plain_array(array)
     return data(array)
 
 

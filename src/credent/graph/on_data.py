@@ -12,6 +12,7 @@ from credent.graph.axes import PLAIN, Axes, Shape, broadcast
 from credent.graph.clock import data_work
 from credent.graph.elementwise import apply
 from credent.graph.node import Node, data, numpy_time, source_of
+from credent.graph.plain_arrays import note_plain_array
 from credent.graph.summaries import REDUCTIONS
 
 _COMPARISONS = frozenset(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
@@ -20,6 +21,8 @@ _COMPARISONS = frozenset(["equal", "not_equal", "less", "less_equal", "greater",
 def _unwrap(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(_unwrap(item) for item in value)
+    if isinstance(value, np.ndarray):
+        note_plain_array(value)
     return value.value if isinstance(value, Node) else numpy_time(value)
 
 
