@@ -286,3 +286,16 @@ def test_a_loop_over_scalars_takes_linear_time():
 
     # Ten times the steps would take a hundred times as long if anything were quadratic.
     assert seconds(1500) < 30 * seconds(150)
+
+
+def test_an_error_on_a_later_line_of_a_declaration_still_names_the_variable():
+    @cr.model
+    def spread_out(m, g):
+        m.a = cr.Normal(0, sd=1, shape=2)
+        m.weight = cr.Normal(
+            m.a[g],
+            sd=1,
+        )
+
+    with pytest.raises(cr.DataError, match="while declaring 'weight'"):
+        spread_out(g=[0, 2])

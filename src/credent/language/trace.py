@@ -1,5 +1,6 @@
 """Runs a model function once, and records what it declares."""
 
+import dis
 import linecache
 import operator
 import sys
@@ -225,6 +226,18 @@ def _as_graph_value(name: str, value: Any) -> Any:
     return data(value.values, axes, Source(names, categories=value.categories))
 
 
+def _name_being_declared(error: CredentError, function: Callable) -> str | None:
+    """The name in the `m.name = ...` that failed, whose first line may not be the one at fault."""
+    step = error.__traceback__
+    while step is not None and step.tb_frame.f_code is not function.__code__:
+        step = step.tb_next
+    if step is None:
+        return None
+    later = (op for op in dis.get_instructions(function.__code__) if op.offset >= step.tb_lasti)
+    end = next((op for op in later if op.opname.startswith(("STORE_", "POP_", "RETURN_"))), None)
+    return end.argval if end is not None and end.opname == "STORE_ATTR" else None
+
+
 def _point_to_the_users_line(error: CredentError, function: Callable) -> None:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == function.__code__.co_filename]
@@ -232,6 +245,9 @@ def _point_to_the_users_line(error: CredentError, function: Callable) -> None:
     if own:
         text = linecache.getline(own[-1].filename, own[-1].lineno or 0).strip()
         place = _describe_line(own[-1].filename, own[-1].lineno)
+        name = _name_being_declared(error, function)
+        if name is not None and f".{name}" not in text:
+            place += f", while declaring '{name}'"
         error.args = (f"{error}\n  In {place}" + (f": {text}" if text else ""),)
 
 
