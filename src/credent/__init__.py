@@ -2,6 +2,7 @@
 
 from credent import distributions
 from credent.distributions import *  # noqa: F403
+from credent.distributions.custom import distribution
 from credent.errors import CredentError, DataError, FitError, ModelError, ShapeError, UnknownNameError
 from credent.fitting.model import Model, Problem, load, model
 from credent.graph.array_functions import logsumexp, softmax
@@ -31,6 +32,7 @@ __all__ = [
     "ShapeError",
     "UnknownNameError",
     "constant",
+    "distribution",
     "levels",
     "load",
     "logsumexp",
