@@ -109,6 +109,16 @@ def _partly_known(site: Site) -> tuple[Coordinate, Node]:
     return Coordinate(site, free, value, np.ravel(typical)[places], data(1.0)), jacobian
 
 
+def free_coordinates(site: Site, sites: Sites) -> Node:
+    """A latent variable's coordinates in a target that is not recentred, in terms of the variables."""
+    support = site.distribution.support
+    if site.known is not None:
+        return np.ravel(support.unconstrain(site.value))[np.flatnonzero(np.isnan(site.known))]
+    if isinstance(support, Interval):
+        support = support.restricted(*_walls(site, sites))
+    return support.unconstrain(site.value)
+
+
 def _roles(latents: list[Site]) -> tuple[set[Node], set[Node], set[Node]]:
     """The effects that get an offset, the intercepts that may cancel them, and all that sets their scales.
 

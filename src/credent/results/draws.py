@@ -1,10 +1,10 @@
 """Named draws: what simulations, predictions and posteriors have in common."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from credent.graph.evaluate import evaluate
 from credent.graph.node import Node
 from credent.language.simulate import Values, keep_shared
 from credent.language.statement import Statement, blaming
+
+if TYPE_CHECKING:
+    from credent.comparing.decisions import Decision, Utility
 
 # A derived quantity with more elements than this is left out of summaries unless it is asked for.
 _LARGEST_SUMMARISED = 200
@@ -225,6 +228,12 @@ class Draws(Mapping[str, np.ndarray]):
         """The lower and upper ends of the central interval that holds this much probability."""
         lower, upper = np.quantile(self._variable(name).flat * 1.0, tails_of(prob), axis=0)
         return lower, upper
+
+    def decide(self, actions: Iterable[Hashable], utility: "Utility") -> "Decision":
+        """The best action on average. In `utility(action, values)`, `values[name]` is (draw, ...)."""
+        from credent.comparing.decisions import decide
+
+        return decide(self, actions, utility)
 
 
 def tails_of(prob: float) -> tuple[float, float]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from credent.comparing.loo import Loo
     from credent.fitting.options import Options
     from credent.fitting.warm_start import Tuning
     from credent.language.history import History
@@ -60,6 +61,7 @@ class Posterior(Draws):
         saved: "Origin | None" = None,
         closed_forms: "ClosedForms | SavedForms | None" = None,
         tuning: "Tuning | None" = None,
+        evidence: Estimate | None = None,
     ) -> None:
         """`problem` gives the model with all its data. A file gives `saved`, and perhaps no model."""
         super().__init__(variables, (chains, draws))
@@ -74,6 +76,8 @@ class Posterior(Draws):
         self.history: History | None = None
         self.tuning = tuning
         self.closed_forms = closed_forms
+        # The log evidence, where the sampler estimated it along the way.
+        self.evidence = evidence
         self._explanation = explanation
         self._prediction_seeds = seed_sequence(self.seed, "later predictions")
 
@@ -119,13 +123,16 @@ class Posterior(Draws):
         return lower, upper
 
     def log_evidence(self) -> Estimate:
-        """The log probability of the observations under the model."""
-        if self.closed_forms is None:
-            raise ModelError(
-                f"Only an exact posterior has a known evidence, and this one was fitted by {self.method}. "
-                "explain() says which variables have no closed form."
-            )
-        return Estimate(self.closed_forms.log_evidence(), 0.0)
+        """The log probability of the observations under the model: exact where it can be, else estimated."""
+        from credent.comparing.evidence import log_evidence
+
+        return log_evidence(self)
+
+    def loo(self, *names: str) -> "Loo":
+        """PSIS-LOO over these observed variables, by default those on which no other depends."""
+        from credent.comparing.loo import loo
+
+        return loo(self, names)
 
     def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
         """A table with a row for each element of these variables, or by default of all but the observed."""

@@ -1,0 +1,1 @@
+"""Evidence, cross-validation, the ranking and averaging of models, and decisions."""
