@@ -10,7 +10,7 @@ import numpy.ma
 import numpy.random  # noqa: F401
 
 from credent.engines.runtime import single_threaded_blas
-from credent.fitting import by_gibbs, by_grid, by_nuts
+from credent.fitting import by_gibbs, by_grid, by_importance, by_metropolis, by_nuts, by_rejection, by_smc
 from credent.fitting.completion import Completion
 from credent.fitting.job import Job, Sampled
 from credent.fitting.options import Options
@@ -23,7 +23,15 @@ from credent.planning.explanation import eliminations
 from credent.results.diagnostics import ConvergenceWarning
 from credent.results.posterior import Posterior
 
-_ENGINES = {"nuts": by_nuts.sample, "gibbs": by_gibbs.sample, "nuts+gibbs": by_gibbs.sample_with_nuts}
+_ENGINES = {
+    "nuts": by_nuts.sample,
+    "gibbs": by_gibbs.sample,
+    "nuts+gibbs": by_gibbs.sample_with_nuts,
+    "metropolis": by_metropolis.sample,
+    "rejection": by_rejection.sample,
+    "importance": by_importance.sample,
+    "smc": by_smc.sample,
+}
 
 
 def note_on_observation(name: str, shape: tuple[int, ...], rank: int, missing: int) -> Iterator[str]:
@@ -90,5 +98,6 @@ def fit(
         problem=lambda: statement,
         closed_forms=closed_forms,
         tuning=sampled.tuning,
+        evidence=sampled.evidence,
         explanation=lambda: strategy.explain(statement),
     )

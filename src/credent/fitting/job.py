@@ -12,6 +12,7 @@ from credent.language.statement import Statement
 from credent.planning.sites import Sites
 from credent.results.diagnostics import Diagnostics, diagnose
 from credent.results.draws import variables_of
+from credent.results.posterior import Estimate
 
 # Draws exist in up to this many copies at once: free, constrained, and while they are checked.
 _COPIES_OF_THE_DRAWS = 3
@@ -27,6 +28,7 @@ class Sampled:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     tuning: Tuning | None = None
+    evidence: Estimate | None = None
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Problem:
         threads: int | None = None,
         progress: bool | None = None,
         device: str = "cpu",
+        **extras: Any,
     ) -> "Posterior":
         """The posterior, with a verdict on whether to trust it. docs/fitting.md describes each option."""
         options = Options(
@@ -87,6 +88,7 @@ class Problem:
             threads,
             progress,
             device,
+            extras,
         )
         stopwatch = Stopwatch(self._statement.stopwatch)
         # Imported now, so that `import credent` does not wait for LLVM.

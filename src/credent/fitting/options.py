@@ -3,11 +3,20 @@
 import math
 import numbers
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from credent.errors import FitError
 
-METHODS = ("auto", "exact", "nuts", "gibbs")
+METHODS = ("auto", "exact", "nuts", "gibbs", "metropolis", "rejection", "importance", "smc")
+# The options that only some methods take, by method. Each method checks the values of its own.
+EXTRAS: dict[str, tuple[str, ...]] = {
+    "metropolis": ("proposal",),
+    "rejection": ("proposal", "log_bound"),
+    "importance": ("proposal", "particles"),
+    "smc": ("particles",),
+}
 DEVICES = ("cpu", "gpu")
 _DEEPEST_TREE = 15
 
@@ -27,6 +36,15 @@ def require_count(name: str, value: object, most: int | None = None) -> None:
 def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise FitError(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
+
+
+def _require_extra_applies(name: str, method: str) -> None:
+    if name in EXTRAS.get(method, ()):
+        return
+    if owners := [f'method="{other}"' for other, names in EXTRAS.items() if name in names]:
+        raise FitError(f'{name}= does not apply to method="{method}". It is for {" or ".join(owners)}.')
+    known = [option for option in Options.__annotations__ if option != "extras"]
+    raise FitError(f"fit has no option {name}=. Choose from {', '.join([*known, *EXTRAS.get(method, ())])}.")
 
 
 def require_memory(subject: str, needed: float) -> None:
@@ -53,9 +71,12 @@ class Options:
     threads: int | None = None
     progress: bool | None = None
     device: str = "cpu"
+    extras: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, METHODS)
+        for name in self.extras:
+            _require_extra_applies(name, self.method)
         require_choice("device", self.device, DEVICES)
         require_count("draws", self.draws)
         require_count("chains", self.chains)

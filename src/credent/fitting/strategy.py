@@ -28,6 +28,9 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
         raise FitError('method="exact" works by rewriting the model, so it cannot have rewrite=False.')
     if not rewrite:
         return original
+    if method in ("metropolis", "rejection", "importance", "smc"):
+        # These need every variable to stay, with its own prior.
+        return plan.prepare_for_gibbs(original)
     if device == "gpu":
         return plan.prepare_for_gpu(original)
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)

@@ -19,7 +19,11 @@ _ENGINES = {
     "nuts": "NUTS",
     "gibbs": "Gibbs sampling",
     "nuts+gibbs": "NUTS, with Gibbs steps for the discrete ones",
-    "metropolis": "independence Metropolis from a grid",
+    "grid": "independence Metropolis from a grid",
+    "metropolis": "Metropolis-Hastings",
+    "rejection": "rejection",
+    "importance": "importance sampling, with Pareto smoothing",
+    "smc": "sequential Monte Carlo, with adaptive tempering",
 }
 
 
@@ -86,6 +90,7 @@ def explain(
     statement: Statement, original: Sites, sites: Sites, method: str, rewrite: bool, is_chosen: bool
 ) -> Explanation:
     """`is_chosen` says that the user asked for the method."""
+    method = "grid" if method == "metropolis" and not is_chosen else method
     lines = [*sites.notes, *eliminations(sites)] if rewrite else ["Rewrites are off."]
     if sites.latents:
         lines.append(f"Sampled by {_ENGINES[method]}: {listed(site.name for site in sites.latents)}.")

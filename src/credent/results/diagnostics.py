@@ -43,6 +43,9 @@ class Diagnostics:
     interrupted: bool = False
     # Whether the fault is in the model, so that no amount of sampling would mend it.
     is_hopeless: bool = False
+    # Where the method has them.
+    acceptance_rate: float | None = None
+    pareto_k: float | None = None
 
     @property
     def ok(self) -> bool:

@@ -19,7 +19,7 @@ from credent.results.draws import Dimension, Variable, filled_in
 from credent.results.file_arrays import Arrays
 from credent.results.file_forms import get_forms, put_forms
 from credent.results.origin import Origin, origin_of
-from credent.results.posterior import Posterior
+from credent.results.posterior import Estimate, Posterior
 
 FORMAT_VERSION = 1
 # The options that are about the fit, and not about the machine that ran it.
@@ -40,6 +40,7 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
         "notes": post.notes,
         "explanation": str(post.explain()),
         "timings": post.timings,
+        "evidence": None if post.evidence is None else dataclasses.asdict(post.evidence),
         "diagnostics": dataclasses.asdict(post.diagnostics),
         "variables": [
             {
@@ -155,6 +156,7 @@ def _read(path: Path) -> Posterior:
                 seed=record["seed"],
             ),
             saved=origin,
+            evidence=Estimate(**record["evidence"]) if record.get("evidence") else None,
             closed_forms=get_forms(record.get("closed_forms"), arrays),
             explanation=lambda: record.get("explanation", "The file does not record the plan."),
         )

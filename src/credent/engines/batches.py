@@ -1,0 +1,36 @@
+"""Runs a compiled program at many points."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from credent.compiler.program import Program
+from credent.engines import nuts
+from credent.graph.node import Node
+
+
+def density_of(program: Program) -> nuts.Density:
+    """What a kernel needs to call the program. Each thread needs its own."""
+    return nuts.Density(
+        program.address, program.table.ctypes.data, program.output_start, program.new_workspace()
+    )
+
+
+def rows_of(values: Mapping[Node, np.ndarray], nodes: list[Node]) -> np.ndarray:
+    """Values by (draw, ...) laid side by side, as a program with these inputs takes them."""
+    return np.concatenate([values[node].reshape(-1, node.size) for node in nodes], axis=1, dtype=float)
+
+
+class Batched:
+    """Gives a program's outputs, which are log densities, by (point, output). NaN counts as impossible."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._density = program, density_of(program)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        results = np.empty((len(points), self._program.output_size))
+        nuts.evaluate(self._density, np.ascontiguousarray(points), results)
+        return np.fmax(results, -np.inf)
+
+    def at(self, values: Mapping[Node, np.ndarray]) -> np.ndarray:
+        return self(rows_of(values, self._program.inputs))
