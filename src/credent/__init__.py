@@ -9,6 +9,7 @@ from credent.graph.array_functions import logsumexp, softmax
 from credent.graph.node import as_node as constant
 from credent.language.labels import levels, per, rows
 from credent.language.markov import Markov
+from credent.language.recurrences import ode, scan
 from credent.language.trace import Factor
 from credent.results.diagnostics import ConvergenceWarning, Diagnostics
 from credent.results.draws import Draws
@@ -37,8 +38,10 @@ __all__ = [
     "load",
     "logsumexp",
     "model",
+    "ode",
     "per",
     "rows",
+    "scan",
     "softmax",
 ]
 __all__ += distributions.__all__

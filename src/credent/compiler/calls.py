@@ -1,8 +1,10 @@
 """Emits calls from a compiled program to fixed kernels and to BLAS."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,11 +16,15 @@ from credent.graph.axes import Shape
 from credent.graph.clock import loading
 from credent.graph.node import Node
 
+if TYPE_CHECKING:
+    from credent.compiler.program import Program
+
 
 class Call(NamedTuple):
     """`shapes` says how the kernel sees each argument, and then the parts of the result, laid end to end.
 
     An option is an integer or a tuple of them. `grouped` may gather the arrays into named tuples.
+    A kernel that runs a `program` takes its address, a workspace, its table and its `output_start` last.
     """
 
     kernel: Kernel
@@ -26,6 +32,7 @@ class Call(NamedTuple):
     options: tuple = ()
     cycles_an_element: float = 2.0
     grouped: Callable[[list[np.ndarray]], tuple] = tuple
+    program: Callable[[], Program] | None = None
 
 
 def _around(shape: Shape, axis: int) -> Shape:
@@ -58,6 +65,16 @@ def _function_at(address: int, memory: Memory) -> str:
     return memory.function.let(f"inttoptr i64 {memory.entry(address).name} to ptr")
 
 
+def inner_program(program: Program, memory: Memory) -> tuple[str, str, str, str]:
+    """For a program that another runs: its address, a workspace and its size, and its table's address."""
+    size = len(program.new_workspace())
+    address, start, length, table = (
+        memory.entry(number).name
+        for number in (program.address, memory.reserve(size), size, program.table.ctypes.data)
+    )
+    return address, memory.function.offset("%workspace", start), length, table
+
+
 def _emit_kernel(node: Node, memory: Memory) -> float:
     call, function = CALLS[node.op](node), memory.function
     words: list[str] = []
@@ -67,11 +84,17 @@ def _emit_kernel(node: Node, memory: Memory) -> float:
     for pointer, shape in zip(pointers, call.shapes, strict=True):
         words += [f"ptr {pointer}", *(f"i64 {memory.entry(size).name}" for size in shape)]
     words += [f"i64 {int(word)}" for option in call.options for word in np.ravel(option)]
+    inner: tuple = ()
+    if call.program:
+        program, inner = call.program(), (0, np.empty(0), 0, 0)
+        code, workspace, length, table = inner_program(program, memory)
+        output_start = memory.entry(program.output_start).name
+        words += [f"i64 {code}", f"ptr {workspace}", f"i64 {length}", f"i64 {table}", f"i64 {output_start}"]
     packed = function.slot(f"[{len(words)} x i64]")
     for at, word in enumerate(words):
         function.do(f"store {word}, ptr {function.offset(packed, at, 'i64')}")
     examples = call.grouped([np.empty((0,) * len(shape)) for shape in call.shapes])
-    address = call.kernel.address(*examples, *call.options)
+    address = call.kernel.address(*examples, *call.options, *inner)
     result, exception = function.slot("i64"), function.slot("ptr")
     function.let(f"call i32 {_function_at(address, memory)}(ptr {result}, ptr {exception}, ptr {packed})")
     return 30.0 + call.cycles_an_element * max(array.size for array in (*node.args, node))
@@ -110,6 +133,10 @@ def _emit_product(node: Node, memory: Memory) -> float:
     return 200.0 + 0.3 * inner * node.size
 
 
+# Primitives that write their own code, and call no fixed kernel.
+EMITTERS: dict[str, Callable[[Node, Memory], float]] = {"matmul": _emit_product}
+
+
 def emit(node: Node, memory: Memory) -> float:
     """Write the call that fills a node's memory, and give its rough cost in processor cycles."""
-    return _emit_product(node, memory) if node.op == "matmul" else _emit_kernel(node, memory)
+    return EMITTERS.get(node.op, _emit_kernel)(node, memory)

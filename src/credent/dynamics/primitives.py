@@ -29,8 +29,12 @@ def _value(node: Node, *arrays: np.ndarray) -> np.ndarray:
         result, np.cumsum([math.prod(shape) for shape in call.shapes[len(arrays) :]])[:-1], axis=1
     )
     parts = [part.reshape(len(part), *shape) for part, shape in zip(parts, call.shapes, strict=True)]
+    inner: tuple = ()
+    if call.program:
+        program = call.program()
+        inner = (program.address, program.new_workspace(), program.table.ctypes.data, program.output_start)
     for draw in range(len(result)):
-        call.kernel(*call.grouped([part[draw % len(part)] for part in parts]), *call.options)
+        call.kernel(*call.grouped([part[draw % len(part)] for part in parts]), *call.options, *inner)
     return result.reshape(len(result), *node.shape)
 
 

@@ -9,7 +9,8 @@ from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import PRIMITIVES, Node, ancestors, data
 from credent.graph.structural import expand, scatter, scatter_parts, sum_to, total
 
-_BRANCHES = frozenset(["where", "maximum", "minimum", "max"])
+# The function inside a scan or an ode may hold a branch.
+_BRANCHES = frozenset(["where", "maximum", "minimum", "max", "scan", "ode"])
 _KEEPS_ZEROS = frozenset(["add", "subtract", "negative", "where", "maximum", "minimum"])
 _ONLY_MOVES = frozenset(["take", "scatter", "reshape", "expand", "sum", "max", "cumsum"])
 

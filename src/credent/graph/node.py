@@ -333,6 +333,15 @@ def ancestors(roots: Iterable[Node], known: Any = ()) -> list[Node]:
     return order
 
 
+def dependents(roots: Sequence[Node], sources: Sequence[Node]) -> dict[Node, None]:
+    """The sources, and what is computed from them on the way to the roots."""
+    found = dict.fromkeys(sources)
+    for node in ancestors(roots, found.copy()):
+        if any(arg in found for arg in node.args):
+            found[node] = None
+    return found
+
+
 def variables_in(roots: Iterable[Node]) -> list[Node]:
     return [node for node in ancestors(roots) if node.op == "variable"]
 

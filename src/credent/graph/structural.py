@@ -94,6 +94,22 @@ def plain(x: Node, shape: Shape | None = None) -> Node:
     return reshape(x, shape, (PLAIN,) * len(shape))
 
 
+def join_flat(parts: Sequence[Node]) -> Node:
+    """All their elements end to end, as floats."""
+    flat = [take(part * 1.0, data(np.arange(part.size)), moved=part.axes) for part in parts if part.size]
+    return np.concatenate(flat) if len(flat) > 1 else flat[0] if flat else data(np.empty(0))
+
+
+def split_flat(joined: Node, like: Sequence[Node], leading: Axes = ()) -> list[Node]:
+    """Undo `join_flat` along the last axis. `leading` gives the meaning of the axes before it."""
+    parts, start, places = [], 0, positions(joined.shape)
+    for part in like:
+        index = places[..., start : start + part.size].reshape(joined.shape[:-1] + part.shape)
+        parts.append(take(joined, data(index), leading + part.axes))
+        start += part.size
+    return parts
+
+
 def expand(x: Node, shape: Shape, axes: Axes | None = None) -> Node:
     """Broadcast to a shape."""
     if shape == x.shape and axes in (None, x.axes):

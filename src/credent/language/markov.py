@@ -23,7 +23,7 @@ from credent.distributions.vector_support import REAL_VECTORS
 from credent.errors import CredentError, DataError, ModelError, ShapeError
 from credent.graph.axes import PLAIN, Axes, Axis, Shape, broadcast, describe
 from credent.graph.batching import batched
-from credent.graph.node import Node, Substitution, ancestors, as_node, variable, variables_in
+from credent.graph.node import Node, Substitution, as_node, dependents, variable, variables_in
 from credent.graph.structural import expand, plain, reduce
 from credent.language import labels
 from credent.language.paths import Exactly, Paths, all_in_each
@@ -116,14 +116,6 @@ def _state_of(law: Distribution) -> tuple[Shape, Axes]:
     )
 
 
-def _dependents(roots: Sequence[Node], sources: Sequence[Node]) -> dict[Node, None]:
-    found = dict.fromkeys(sources)
-    for node in ancestors(roots, found.copy()):
-        if any(arg in found for arg in node.args):
-            found[node] = None
-    return found
-
-
 class Markov(Distribution):
     """A random sequence. `first` is the distribution of state 0, and `step(previous)` gives that of the next.
 
@@ -161,7 +153,7 @@ class Markov(Distribution):
         self.is_discrete = any(support.discrete for support in noisy)
         self.kind = "int" if {support.kind for support in noisy} == {"int"} else "float"
         # What the two distributions take from outside. `parameters` holds what now stands for each.
-        inside = _dependents(self._step.nodes(), [self._previous, *self._entries])
+        inside = dependents(self._step.nodes(), [self._previous, *self._entries])
         used = [*self._step.nodes(), *(arg for node in inside for arg in node.args)]
         outside = [*self._first.nodes(), *self._inputs, *(node for node in used if node not in inside)]
         self._outside = list(dict.fromkeys(outside))
@@ -254,7 +246,7 @@ class Markov(Distribution):
             chosen = np.arange(count) % (self.length - 1) if transitions is None else transitions
             inputs = [node[chosen] for node in inputs]
         replacements = {self._previous: previous, **dict(zip(self._entries, inputs, strict=True))}
-        inside = _dependents(step.nodes(), list(replacements))
+        inside = dependents(step.nodes(), list(replacements))
         varying = [node for node in step.nodes() if node in inside]
         found = dict(zip(varying, batched(varying, replacements), strict=True))
         rank = len(self.state_shape) - len(step.event()[0])

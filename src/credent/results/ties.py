@@ -15,6 +15,8 @@ def _mixed_axes(node: Node) -> tuple[Axis, ...]:
         return tuple(node.args[0].axes[at] for at in node.attr)
     if node.op == "cumsum":
         return (node.axes[node.attr[0]],)
+    if node.op == "scan":
+        return tuple(axis for arg in node.args for axis in arg.axes)
     if node.op == "matmul":
         (a, b), (flip_a, flip_b) = node.args, node.attr
         return a.axes[not flip_a], b.axes[flip_b]
