@@ -1,6 +1,8 @@
 """Bayesian inference: write the model once, and get a checked posterior in milliseconds."""
 
 from credent import distributions
+from credent.comparing.averaging import predict_averaged
+from credent.comparing.ranking import compare
 from credent.distributions import *  # noqa: F403
 from credent.distributions.custom import distribution
 from credent.errors import CredentError, DataError, FitError, ModelError, ShapeError, UnknownNameError
@@ -32,6 +34,7 @@ __all__ = [
     "Problem",
     "ShapeError",
     "UnknownNameError",
+    "compare",
     "constant",
     "distribution",
     "levels",
@@ -40,6 +43,7 @@ __all__ = [
     "model",
     "ode",
     "per",
+    "predict_averaged",
     "rows",
     "scan",
     "softmax",
