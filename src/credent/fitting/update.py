@@ -29,6 +29,8 @@ def update(post: Posterior, table: Any, keywords: Mapping[str, Any]) -> Posterio
         old = History.of(old.statement)
     changes = dict(batch.options)
     changes["seed"] = _next_seed(post.seed) if changes.get("seed") is None else resolve_seed(changes["seed"])
+    if changes.get("method", post.options.method) != post.options.method:
+        changes.setdefault("extras", {})
     options = replace(post.options, **changes)
     both = joined(old, batch)
     if (exact := updated_exactly(post, old, both, options)) is not None:
