@@ -1,17 +1,16 @@
 """The expected utility of each action, and the best."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from credent.comparing.finite_states import finite_states
-from credent.comparing.trust import require_trusted
-from credent.errors import CredentError, ShapeError
-from credent.results.convergence import monte_carlo_errors
+from credent.comparing.expectations import column_means, tabulate
+from credent.errors import CredentError
 from credent.results.draws import Draws
-from credent.results.posterior import Estimate, Posterior
+from credent.results.posterior import Estimate
 
 Utility = Callable[[Any, Mapping[str, np.ndarray]], Any]
 
@@ -35,63 +34,19 @@ class Decision:
         return "\n".join([f"Best: {self.best}", *rows, f"Perfect information is worth {worth:.3g}."])
 
 
-class _States(Mapping[str, np.ndarray]):
-    """What a utility sees: each variable by (state, ...). It notes which ones were read."""
-
-    def __init__(self, draws: Draws, count: int, listed: Mapping[str, np.ndarray]) -> None:
-        self._draws, self.count, self._listed = draws, count, listed
-        self.read: set[str] = set()
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        variable = self._draws._variable(name)
-        self.read.add(name)
-        values = self._listed.get(name, variable.flat)
-        return np.broadcast_to(values, (self.count, *variable.shape))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._draws)
-
-    def __len__(self) -> int:
-        return len(self._draws)
-
-
-def _utilities(actions: list[Hashable], utility: Utility, states: _States) -> np.ndarray:
-    """By (state, action)."""
-    table = np.empty((states.count, len(actions)))
-    for at, action in enumerate(actions):
-        values = np.asarray(utility(action, states), float)
-        if values.shape not in ((), (states.count,)):
-            raise ShapeError(
-                f"The utility of {action!r} has shape {values.shape}, but it must be one number, or one for "
-                f"each of the {states.count:,} draws. Sum over the other axes."
-            )
-        if not np.isfinite(values).all():
-            raise CredentError(f"The utility of {action!r} is not always finite. Return finite numbers.")
-        table[:, at] = values
-    return table
-
-
 def decide(draws: Draws, actions: Iterable[Hashable], utility: Utility) -> Decision:
     choices = list(dict.fromkeys(actions))
     if not choices:
         raise CredentError("decide needs at least one action. Pass a list of them.")
-    if isinstance(draws, Posterior):
-        require_trusted(draws, "A decision", may_approximate=True)
-    states = _States(draws, int(np.prod(draws._leading)), {})
-    table, weights = _utilities(choices, utility, states), None
-    if isinstance(draws, Posterior) and (exact := finite_states(draws, states.read)):
-        listed, weights = exact
-        table = _utilities(choices, utility, _States(draws, len(weights), listed))
+    utilities = [(f"The utility of {action!r}", partial(utility, action)) for action in choices]
+    table, weights = tabulate(draws, utilities, "A decision")
     best = int(np.argmax(np.average(table, axis=0, weights=weights)))
     with_regret = np.column_stack([table, table.max(axis=1) - table[:, best]])
-    means = np.average(with_regret, axis=0, weights=weights)
-    errors = np.zeros(len(means))
-    if weights is None:
-        by_chain = with_regret.reshape(-1, draws._leading[-1], len(means))
-        errors = np.where(np.ptp(with_regret, axis=0) > 0, monte_carlo_errors(by_chain)[0], 0.0)
+    *expected, regret = column_means(draws, with_regret, weights)
+    by_action = dict(zip(choices, expected, strict=True))
     return Decision(
         choices[best],
-        dict(zip(choices, means[:-1].tolist(), strict=True)),
-        dict(zip(choices, errors[:-1].tolist(), strict=True)),
-        Estimate(float(means[-1]), float(errors[-1])),
+        {action: mean.value for action, mean in by_action.items()},
+        {action: mean.error for action, mean in by_action.items()},
+        regret,
     )

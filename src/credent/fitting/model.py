@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent.comparing.predictive import PredictiveCheck, Statistic, predictive_check
 from credent.errors import ModelError, UnknownNameError
 from credent.fitting.options import METHODS, Options, require_choice, require_count
 from credent.graph.clock import Stopwatch
@@ -47,6 +48,12 @@ class Problem:
         require_count("draws", draws)
         values = simulate(self._statement, draws, np.random.default_rng(seed_sequence(seed, "simulation")))
         return Draws(variables_of(self._statement, values.__getitem__, is_posterior=False), (draws,))
+
+    def predictive_check(
+        self, name: str, statistic: Statistic, draws: int = 1000, *, seed: int | None = None
+    ) -> PredictiveCheck:
+        """`statistic(data)` of an observed variable, beside the same for data simulated from the prior."""
+        return predictive_check(self._statement, lambda: self.simulate(draws, seed=seed), name, statistic)
 
     def log_density(self, /, **values: Any) -> float:
         """The normalised log joint of these values and the observations, on their own scales."""

@@ -16,6 +16,8 @@ from credent.language.statement import Statement, blaming
 
 if TYPE_CHECKING:
     from credent.comparing.decisions import Decision, Utility
+    from credent.comparing.expectations import Function
+    from credent.results.posterior import Estimate
 
 # A derived quantity with more elements than this is left out of summaries unless it is asked for.
 _LARGEST_SUMMARISED = 200
@@ -228,6 +230,18 @@ class Draws(Mapping[str, np.ndarray]):
         """The lower and upper ends of the central interval that holds this much probability."""
         lower, upper = np.quantile(self._variable(name).flat * 1.0, tails_of(prob), axis=0)
         return lower, upper
+
+    def expectation(self, function: "Function") -> "Estimate":
+        """The mean of `function(values)` and its Monte Carlo error. `values[name]` is (draw, ...)."""
+        from credent.comparing.expectations import expectation
+
+        return expectation(self, function)
+
+    def probability(self, event: "Function") -> "Estimate":
+        """How probable it is that `event(values)` is true, and the Monte Carlo error of that."""
+        from credent.comparing.expectations import probability
+
+        return probability(self, event)
 
     def decide(self, actions: Iterable[Hashable], utility: "Utility") -> "Decision":
         """The best action on average. In `utility(action, values)`, `values[name]` is (draw, ...)."""

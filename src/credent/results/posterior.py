@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from credent.comparing.loo import Loo
+    from credent.comparing.predictive import PredictiveCheck, Statistic
     from credent.fitting.options import Options
     from credent.fitting.warm_start import Tuning
     from credent.language.history import History
@@ -174,6 +175,14 @@ class Posterior(Draws):
             statement, self, inputs, keywords, given or {}, do or {}, np.random.default_rng(seeds)
         )
         return Draws(variables, self._leading)
+
+    def predictive_check(
+        self, name: str, statistic: "Statistic", *, seed: int | None = None
+    ) -> "PredictiveCheck":
+        """`statistic(data)` of an observed variable, beside the same for replicates from the posterior."""
+        from credent.comparing.predictive import predictive_check
+
+        return predictive_check(self.statement("check"), lambda: self.predict(seed=seed), name, statistic)
 
     def update(self, inputs: Any = None, **data: Any) -> "Posterior":
         """The posterior after more data, as one fit of all the data would give it. This one is unchanged.
