@@ -291,18 +291,9 @@ def kernel(x):
     return np.exp(-((x[:, None] - x[None, :]) ** 2)) + 0.1 * np.eye(len(x))
 
 
-def process(m, x, g):
-    m.f = cr.MultivariateNormal(np.zeros(len(x)), cov=kernel(x))
-    m.y = cr.Normal(m.f, sd=1)
-
-
 def whitened_process(m, x, g):
     m.f = cr.Normal(0, sd=1, shape=len(x))
     m.y = cr.Normal(np.linalg.cholesky(kernel(x)) @ m.f, sd=1)
-
-
-def marginal_process(m, x, g):
-    m.y = cr.MultivariateNormal(np.zeros(len(x)), cov=kernel(x))
 
 
 def walk_over_rows(m, x, g):
@@ -328,7 +319,7 @@ def penalised(m, x, g):
 
 @pytest.mark.parametrize(
     "function",
-    [process, whitened_process, marginal_process, walk_over_rows, walk_over_labels, centred, penalised],
+    [whitened_process, walk_over_rows, walk_over_labels, centred, penalised],
 )
 def test_tied_entries_are_not_drawn_as_if_they_were_independent(function):
     post = fitted(cr.model(function)(x=[0.0, 1.0, 2.0], g=[1, 2, 3]), y=[1, 2, 3])

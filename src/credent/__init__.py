@@ -1,6 +1,6 @@
 """Bayesian inference: write the model once, and get a checked posterior in milliseconds."""
 
-from credent import distributions
+from credent import distributions, kernels
 from credent.comparing.averaging import predict_averaged
 from credent.comparing.ranking import compare
 from credent.distributions import *  # noqa: F403
@@ -37,6 +37,7 @@ __all__ = [
     "compare",
     "constant",
     "distribution",
+    "kernels",
     "levels",
     "load",
     "logsumexp",

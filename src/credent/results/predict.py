@@ -18,6 +18,7 @@ from credent.language.trace import Declaration, Joint
 from credent.results.draws import Draws, Variable, variables_of
 from credent.results.forecast import Horizon, continued, horizon_of, is_continued
 from credent.results.new_inputs import data_in, has_same_data, inputs_along_observations, with_new_scalars
+from credent.results.processes import Processes, is_process
 from credent.results.ties import require_untied
 
 
@@ -46,6 +47,9 @@ class _Predictor:
         # Variables that keep none of their fitted values, and those among them that an intervention reaches.
         self.replaced: set[str] = set()
         self.intervened: set[str] = set()
+        # Variables whose new rows are drawn given their fitted ones.
+        self.conditioned: set[str] = set()
+        self.processes = Processes(fitted, posterior, supplied, self.new, self._new_rows)
 
     def _traced(self, supplied: Mapping[str, Any]) -> Statement:
         fitted = self.fitted
@@ -110,7 +114,9 @@ class _Predictor:
         old, shape = fitted.joint[name], item.node.shape
         if new_rows := self._new_rows(old) or self.horizon.new_rows(fitted.joint, item):
             if name in self.informed:
-                require_untied(fitted, name, new_rows, "new rows")
+                if is_process(fitted, old, new_rows):
+                    self.conditioned.add(name)
+                require_untied(fitted, name, new_rows, "new rows", name in self.conditioned)
             return None
         grown = [at for at, size in enumerate(old.node.shape) if (size,) != shape[at : at + 1]]
         is_resized = len(shape) != old.node.ndim or any(old.node.axes[at].levels is None for at in grown)
@@ -208,6 +214,8 @@ def predict(
         node, kept = new.variable(name), predictor.kept_draws(item)
         known = np.array(np.nan)
         if name in given:
+            if name in predictor.conditioned:
+                raise _evidence(name, "the rest of the posterior")
             if fresh := sorted(drawn.intersection(item.parents)):
                 raise _evidence(name, f"'{fresh[0]}', which is drawn for these inputs")
             padded = horizon.padded(fitted.joint, item, given[name])
@@ -219,6 +227,9 @@ def predict(
             values[node] = settle(known[None], node.kind)
         elif kept is not None and kept.shape[1:] == node.shape and not is_known.any():
             values[node] = kept
+        elif name in predictor.conditioned:
+            values[node] = predictor.processes.draw(name, values, count, rng)
+            drawn.add(name)
         elif kept is not None and is_continued(fitted.joint[name], item):
             values[node] = continued(item, kept, values, count, rng)
             drawn.add(name)

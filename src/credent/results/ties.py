@@ -25,14 +25,15 @@ def _mixed_axes(node: Node) -> tuple[Axis, ...]:
     return node.attr if node.op == "take" else ()
 
 
-def _ties(fitted: Statement, item: Declaration, axis: Axis) -> Iterator[str]:
+def _ties(fitted: Statement, item: Declaration, axis: Axis, is_conditioned: bool) -> Iterator[str]:
     """Reasons why new entries along this axis of a variable cannot be drawn apart from the fitted ones."""
 
     def is_same(other: Axis) -> bool:
         return other.levels is axis.levels if axis.levels else bool(axis.variables & other.variables)
 
     assert item.distribution is not None
-    if any(map(is_same, item.node.axes[item.node.ndim - len(item.distribution.event()[0]) :])):
+    own_axes = item.node.axes[item.node.ndim - len(item.distribution.event()[0]) :]
+    if not is_conditioned and any(map(is_same, own_axes)):
         yield "its distribution is a joint one over them"
     if item.name in fitted.observations:
         return
@@ -51,9 +52,13 @@ def _ties(fitted: Statement, item: Declaration, axis: Axis) -> Iterator[str]:
                     yield f"'{other.name}' combines them, as a sum, a product with a matrix or a slice does"
 
 
-def require_untied(fitted: Statement, name: str, positions: Sequence[int], what: str) -> None:
+def require_untied(
+    fitted: Statement, name: str, positions: Sequence[int], what: str, is_conditioned: bool = False
+) -> None:
+    """Where new entries are conditioned on the fitted ones, their own joint distribution is no obstacle."""
     item = fitted.joint[name]
-    for reason in (reason for at in positions for reason in _ties(fitted, item, item.node.axes[at])):
+    axes = [item.node.axes[at] for at in positions]
+    for reason in (reason for axis in axes for reason in _ties(fitted, item, axis, is_conditioned)):
         raise ModelError(
             f"{item} cannot be drawn for {what}, because its entries are tied together: {reason}. Include "
             "them in the fit instead, with NaN for their observations, and read the imputations."
