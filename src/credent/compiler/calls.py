@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from credent.compiler import array_kernels
+from credent.compiler import array_kernels, lu_kernels
 from credent.compiler.memory import Memory
 from credent.compiler.native import Kernel
 from credent.compiler.operations import capsule_address
@@ -51,6 +51,11 @@ def _largest(node: Node) -> Call:
 CALLS: dict[str, Callable[[Node], Call]] = {
     "cumsum": lambda node: Call(array_kernels.cumsum, [_around(node.shape, node.attr[0])] * 2, node.attr[1:]),
     "max": _largest,
+    "lu": lambda node: Call(lu_kernels.lu, [_stack(node.args[0]), _stack(node)], (), 10 + node.shape[-1] / 5),
+    "solve_lu": lambda node: Call(
+        lu_kernels.solve_lu, [*map(_stack, (*node.args, node))], (), node.shape[-2]
+    ),
+    "log_abs_det": lambda node: Call(lu_kernels.log_abs_det, [*map(_stack, node.args), (node.size,)]),
     "cholesky": lambda node: Call(array_kernels.cholesky, [_stack(node)] * 2, (), 10 + node.shape[-1] / 10),
     "solve_lower": lambda node: Call(
         array_kernels.solve_lower,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from credent.errors import ModelError, ShapeError
-from credent.graph import structural
+from credent.graph import lu, structural
 from credent.graph.axes import PLAIN, Axis, broadcast, describe, merge
 from credent.graph.elementwise import apply, hold
 from credent.graph.indexing import getitem
@@ -399,6 +399,7 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "outer": lambda a, b: _reshape(as_node(a), -1)[:, None] * _reshape(as_node(b), -1),
     **{f"{f.__name__}.outer": _outer(f) for f in (np.add, np.subtract, np.multiply)},
     "cholesky": cholesky,
+    **{f.__name__: f for f in (lu.solve, lu.inv, lu.slogdet, lu.det)},
     "astype": _astype,
     "zeros_like": lambda x, dtype=None: _full_like(x, 0.0, dtype),
     "ones_like": lambda x, dtype=None: _full_like(x, 1.0, dtype),

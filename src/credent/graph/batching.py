@@ -7,6 +7,7 @@ import numpy as np
 from credent.graph import structural
 from credent.graph.axes import Shape
 from credent.graph.elementwise import ELEMENTWISE
+from credent.graph.lu import LU_OPS
 from credent.graph.node import Node, ancestors, data, make
 from credent.graph.structural import expand, plain, scatter, take
 
@@ -55,7 +56,7 @@ class _Batcher:
             return structural.cumsum(self.done[args[0]], node.attr[0] + 1, node.attr[1])
         if op == "matmul":
             return self.product(node)
-        if op in ("cholesky", "solve_lower"):
+        if op in ("cholesky", "solve_lower", *LU_OPS):
             return make(op, [self.full(arg) for arg in args], shape, None, node.kind, node.attr)
         members = [
             [self.done[arg][at] if arg in self.done else arg for arg in args] for at in range(self.count)

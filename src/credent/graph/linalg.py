@@ -7,7 +7,7 @@ from credent.graph.node import PRIMITIVES, Node, Primitive, as_node, make
 from credent.graph.structural import expand
 
 
-def _require_square(matrix: Node, caller: str) -> None:
+def require_square(matrix: Node, caller: str) -> None:
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise ShapeError(f"{caller} needs a square matrix, but got shape {matrix.shape}.")
 
@@ -15,7 +15,7 @@ def _require_square(matrix: Node, caller: str) -> None:
 def cholesky(matrix: Node) -> Node:
     """The lower factor, from the lower triangle. It is NaN if the matrix is not positive definite."""
     matrix = as_node(matrix)
-    _require_square(matrix, "np.linalg.cholesky")
+    require_square(matrix, "np.linalg.cholesky")
     return make("cholesky", (matrix,), matrix.shape, matrix.axes)
 
 
@@ -43,7 +43,7 @@ def _cholesky_pullback(factor: Node, g: Node, position: int) -> Node:
 
 def solve_lower(factor: Node, right: Node, transposed: bool = False) -> Node:
     """The matrix x with `factor @ x == right`, or `factor.T @ x == right`, for a lower triangle."""
-    _require_square(factor, "A triangular solve")
+    require_square(factor, "A triangular solve")
     stack = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
     factor, right = expand(factor, stack + factor.shape[-2:]), expand(right, stack + right.shape[-2:])
     return make("solve_lower", (factor, right), right.shape, right.axes, attr=transposed)

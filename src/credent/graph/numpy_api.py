@@ -132,15 +132,13 @@ _MOVES_LABELS = frozenset(
 )
 # On data NumPy's own are better: exact on large integers and at a remainder of zero, and free of overflow.
 _LEFT_TO_NUMPY = frozenset(["floor_divide", "remainder", "round", "astype", "hypot"])
+# NumPy's also report a singular matrix.
+_LEFT_TO_NUMPY |= {"solve", "inv", "slogdet", "det"}
 
 _REMEDIES = {
     **dict.fromkeys(
         ["sort", "argsort", "median", "quantile", "percentile"],
         "For values in increasing order, declare the variable with .ordered().",
-    ),
-    **dict.fromkeys(
-        ["inv", "solve", "det", "slogdet"],
-        "cr.MultivariateNormal takes cov=, chol= or precision=, and np.linalg.cholesky is supported.",
     ),
     **dict.fromkeys(["einsum", "tensordot", "inner"], "Write it with @, or with * and np.sum(axis=)."),
 }

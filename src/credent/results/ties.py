@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from credent.errors import ModelError
 from credent.graph.axes import Axis
+from credent.graph.lu import LU_OPS
 from credent.graph.node import Node, ancestors
 from credent.language.statement import Statement
 from credent.language.trace import Declaration
@@ -22,6 +23,8 @@ def _mixed_axes(node: Node) -> tuple[Axis, ...]:
         return a.axes[not flip_a], b.axes[flip_b]
     if node.op in ("cholesky", "solve_lower"):
         return node.axes[-2:]
+    if node.op in LU_OPS:
+        return tuple(axis for arg in node.args for axis in arg.axes[-2:])
     return node.attr if node.op == "take" else ()
 
 
