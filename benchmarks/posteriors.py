@@ -21,6 +21,7 @@ class Posterior:
     forms: tuple[str, ...] = ("plain",)  # Parametrisations that peers try. A long run uses the first.
     renamed: dict[str, str] = field(default_factory=dict)  # From the reference's names to ours.
     for_peers: Callable[[Arrays], Arrays] = dict  # What is done to the data by hand, off the peers' clocks.
+    left_out: tuple[str, ...] = ()  # The peers that cannot run it.
 
     def load(self, folder: Path) -> Arrays:
         table = read_zipped_json(folder, f"data/data/{self.table}") if self.table else {}
@@ -116,6 +117,24 @@ def local_level(_):
     return {"N": np.array(steps), "y": rng.normal(level, 1)}
 
 
+def garch(table):
+    return {
+        "previous": table["y"][:-1],
+        "first_variance": np.array(float(table["sigma1"]) ** 2),
+        "y": table["y"],
+    }
+
+
+def gaussian_process(table):
+    x = table["x"].astype(float)
+    return {"x": x, "squared_distance": (x[:, None] - x) ** 2, "y": table["y"]}
+
+
+def lotka_volterra(table):
+    """The first row of `y` is at time 0, and `times` has the rest."""
+    return {"times": table["ts"].astype(float), "y": np.vstack([table["y_init"], table["y"]]).astype(float)}
+
+
 ELECTION_GROUPS = ("age", "edu", "age_edu", "state", "region_full")
 ELECTION_VARIABLES = ("beta", *(f"{part}_{group}" for part in ("sigma", "b") for group in ELECTION_GROUPS))
 RADON_VARIABLES = ("mu_alpha", "mu_beta", "sigma_alpha", "sigma_beta", "sigma_y", "alpha", "beta")
@@ -176,5 +195,21 @@ POSTERIORS = {
         item_responses,
         "irt_2pl",
         forms=("mixed", "non-centred", "centred"),
+    ),
+    "garch11": Posterior("garch", ("mu", "alpha0", "alpha1", "beta1"), garch, "garch", "garch-garch11"),
+    "gp_regr": Posterior(
+        "gaussian_process",
+        ("rho", "alpha", "sigma"),
+        gaussian_process,
+        "gp_pois_regr",
+        "gp_pois_regr-gp_regr",
+    ),
+    "lotka_volterra": Posterior(
+        "lotka_volterra",
+        ("theta", "z_init", "sigma"),
+        lotka_volterra,
+        "hudson_lynx_hare",
+        "hudson_lynx_hare-lotka_volterra",
+        left_out=("nutpie",),
     ),
 }

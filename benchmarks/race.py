@@ -51,6 +51,8 @@ def jobs(name: str, truth: Summary, options: argparse.Namespace) -> Iterator[Job
     ours = Job("credent", name, "auto", "plain", tuple(range(1, options.repeats + 1)), options.limit)
     yield ours
     for peer in options.peers:
+        if peer in POSTERIORS[name].left_out:
+            continue
         recorded = None if options.all_variants else BEST.get(name)
         for metric, form in recorded[peer] if recorded else every_variant(name, peer, len(truth)):
             yield replace(ours, contender=peer, metric=metric, form=form, budget=options.budget)

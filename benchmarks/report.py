@@ -22,6 +22,7 @@ AVERAGED = (
 AVERAGE_TARGET = 20
 RATE_TARGETS = {
     **dict.fromkeys((*AVERAGED, "election88", "irt_2pl", "wells"), 2),
+    **dict.fromkeys(("garch11", "gp_regr", "lotka_volterra"), 2),
     **dict.fromkeys(("diamonds", "radon_all", "local_level"), 20),
 }
 COMPILE_TARGET_MS = 150
@@ -167,7 +168,9 @@ def number(value: float | None, unit: str = "") -> str:
 
 
 def table(rows: list[dict]) -> str:
-    lines = [list(rows[0]), *([cell.replace("|", "\\|") for cell in row.values()] for row in rows)]
+    """A row may lack some columns, as when a peer is left out of its model."""
+    titles = list(dict.fromkeys(title for row in sorted(rows, key=len, reverse=True) for title in row))
+    lines = [titles, *([row.get(title, "–").replace("|", "\\|") for title in titles] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -39,4 +39,7 @@ BEST = {
     "local_level": diagonal("centred"),
     "election88": correlated("partial"),
     "irt_2pl": diagonal("mixed"),
+    "garch11": correlated("plain") | {"nutpie": [("diagonal", "plain")]},
+    "gp_regr": diagonal("plain") | {"nutpie": [("low-rank", "plain")]},
+    "lotka_volterra": {peer: [("dense", "plain")] for peer in ("numpyro", "stanli")},
 }

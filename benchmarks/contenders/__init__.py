@@ -13,6 +13,18 @@ CHAINS = 4
 DRAWS = 1000
 COMPILE_LIMIT = 300  # Seconds to import and compile.
 EFFECT_ERROR = 0.15  # About how closely election88's data fix one group's effect.
+# Every contender's Dormand-Prince solver gets these. The tolerance, relative and absolute, is Stan's default.
+ODE_TOLERANCE, ODE_STEPS = 1e-6, 10_000
+RATE_MEANS, RATE_SDS = (
+    np.array([1, 0.05, 1, 0.05]),
+    np.array([0.5, 0.05, 0.5, 0.05]),
+)  # lotka_volterra's prior.
+# The peers start lotka_volterra near its main mode. From their own starts, some chains never reach it.
+NEAR_MODE = {
+    "theta": np.array([0.55, 0.028, 0.8, 0.024]),
+    "z_init": np.array([34.0, 6.0]),
+    "sigma": np.full(2, 0.25),
+}
 METRICS = {
     "credent": ("auto",),
     "nutpie": ("diagonal", "low-rank"),

@@ -8,7 +8,7 @@ import numpy as np
 import credent as cr
 from posteriors import POSTERIORS
 
-from . import CHAINS, Fit
+from . import CHAINS, ODE_STEPS, ODE_TOLERANCE, RATE_MEANS, RATE_SDS, Fit
 
 
 def prepare(model, data, job):
@@ -136,3 +136,43 @@ def item_response(m, items, people):
     m.a = cr.LogNormal(0, sd=m.sigma_a, shape=items)
     m.b = cr.Normal(m.mu_b, sd=m.sigma_b, shape=items)
     m.y = cr.Bernoulli(logit=m.a[:, None] * (m.theta[None, :] - m.b[:, None]))
+
+
+def garch(m, previous, first_variance):
+    m.mu = cr.Flat()
+    m.alpha0 = cr.HalfFlat()
+    m.alpha1 = cr.Beta(1, 2)  # With the next line, uniform on the triangle.
+    m.beta1 = cr.Uniform(0, 1 - m.alpha1)
+    later = cr.scan(
+        lambda var, y: m.alpha0 + m.alpha1 * (y - m.mu) ** 2 + m.beta1 * var, first_variance, previous
+    )
+    m.y = cr.Normal(m.mu, var=np.concatenate([[first_variance], later]))
+
+
+def gaussian_process(m, squared_distance):
+    m.rho = cr.Gamma(25, rate=4)
+    m.alpha = cr.HalfNormal(sd=2)
+    m.sigma = cr.HalfNormal(sd=1)
+    size = len(squared_distance)
+    cov = m.alpha**2 * np.exp(-0.5 * squared_distance / m.rho**2) + m.sigma * np.eye(size)
+    m.y = cr.MultivariateNormal(np.zeros(size), cov=cov)
+
+
+def lotka_volterra(m, times):
+    m.theta = cr.Normal(RATE_MEANS, sd=RATE_SDS).truncated(lower=0)
+    m.z_init = cr.LogNormal(np.log(10), sd=1, shape=2)
+    m.sigma = cr.LogNormal(-1, sd=1, shape=2)
+    a, b, c, d = m.theta
+
+    def rate(t, z):
+        return [(a - b * z[1]) * z[0], (d * z[0] - c) * z[1]]
+
+    z = cr.ode(
+        rate,
+        m.z_init,
+        np.concatenate([[0.0], times]),
+        rtol=ODE_TOLERANCE,
+        atol=ODE_TOLERANCE,
+        max_steps=ODE_STEPS,
+    )
+    m.y = cr.LogNormal(np.log(z), sd=m.sigma)

@@ -7,10 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.experimental.ode import odeint
 from numpyro import sample as draw
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, init_to_uniform, init_to_value
 
-from . import CHAINS, Fit, forward_step, partial_scale
+from . import (
+    CHAINS,
+    NEAR_MODE,
+    ODE_STEPS,
+    ODE_TOLERANCE,
+    RATE_MEANS,
+    RATE_SDS,
+    Fit,
+    forward_step,
+    partial_scale,
+)
 
 numpyro.set_host_device_count(CHAINS)
 numpyro.enable_x64()
@@ -19,7 +30,10 @@ numpyro.enable_validation(False)
 
 def prepare(model, data, job):
     def chain(key):
-        kernel = NUTS(model, dense_mass=job.metric == "dense", target_accept_prob=job.target_accept)
+        start = init_to_value(values=NEAR_MODE) if model is lotka_volterra else init_to_uniform
+        kernel = NUTS(
+            model, dense_mass=job.metric == "dense", target_accept_prob=job.target_accept, init_strategy=start
+        )
         mcmc = MCMC(kernel, num_warmup=1000, num_samples=job.draws, progress_bar=False)
         mcmc.run(key, job.form, **data)
         return mcmc.get_samples(), mcmc.get_extra_fields()["diverging"]
@@ -174,3 +188,51 @@ def item_response(form, items, people, y):
     a = numpyro.deterministic("a", jnp.exp(group_effect("log_a", 0, sigma_a, int(items), form == "centred")))
     b = group_effect("b", draw("mu_b", dist.Normal(0, 5)), sigma_b, int(items), form != "non-centred")
     logistic_likelihood(a[:, None] * (theta - b[:, None]), y)
+
+
+def garch(form, previous, first_variance, y):
+    mu, alpha0 = draw("mu", flat()), draw("alpha0", flat(support=dist.constraints.positive))
+    alpha1 = draw("alpha1", dist.Beta(1, 2))
+    beta1 = numpyro.deterministic("beta1", (1 - alpha1) * draw("share", dist.Uniform()))
+
+    def step(variance, push):
+        return push + beta1 * variance, variance
+
+    _, variances = jax.lax.scan(step, first_variance, alpha0 + alpha1 * (y - mu) ** 2, unroll=4)
+    numpyro.factor("y", -0.5 * jnp.sum(jnp.log(variances) + (y - mu) ** 2 / variances))
+
+
+def gaussian_process(form, x, squared_distance, y):
+    rho = draw("rho", dist.Gamma(25, 4))
+    alpha, sigma = draw("alpha", dist.HalfNormal(2)), draw("sigma", dist.HalfNormal(1))
+    cov = alpha**2 * jnp.exp(-0.5 * squared_distance / rho**2) + sigma * np.eye(len(y))
+    draw("y", dist.MultivariateNormal(np.zeros(len(y)), cov), obs=y)
+
+
+def populations(unknowns, times):
+    """The solution from four rates and two initial values, with gradients by forward sensitivities.
+
+    One solve gives them all, where `odeint`'s own adjoint starts a backward solve at every time.
+    """
+
+    def rate(state, t, theta):
+        (u, v), (du, dv), (a, b, c, d) = state[:, 0], state[:, 1:], theta
+        unit, growth, decline = np.eye(6), a - b * v, d * u - c
+        prey = growth * du - b * u * dv + u * unit[0] - u * v * unit[1]
+        predators = d * v * du + decline * dv - v * unit[2] + u * v * unit[3]
+        return jnp.stack([jnp.append(growth * u, prey), jnp.append(decline * v, predators)])
+
+    fixed = jax.lax.stop_gradient(unknowns)
+    start = jnp.column_stack([fixed[4:], np.eye(6)[4:]])
+    # `mxstep` counts the steps between two times, not in all.
+    steps = ODE_STEPS // len(times)
+    solved = odeint(rate, start, times, fixed[:4], rtol=ODE_TOLERANCE, atol=ODE_TOLERANCE, mxstep=steps)
+    return solved[..., 0] + solved[..., 1:] @ (unknowns - fixed)
+
+
+def lotka_volterra(form, times, y):
+    theta = draw("theta", dist.TruncatedNormal(RATE_MEANS, RATE_SDS, low=0))
+    z_init = draw("z_init", dist.LogNormal(np.log(10), 1).expand([2]))
+    sigma = draw("sigma", dist.LogNormal(-1, 1).expand([2]))
+    z = populations(jnp.append(theta, z_init), np.append(0.0, times))
+    draw("y", dist.Normal(jnp.log(z), sigma), obs=np.log(y))

@@ -174,3 +174,24 @@ def item_response(form, items, people, y):
     a = pm.Deterministic("a", pt.exp(group_effect("log_a", 0, sigma_a, int(items), form == "centred")))
     b = group_effect("b", pm.Normal("mu_b", 0, 5), sigma_b, int(items), form != "non-centred")
     logistic_likelihood(a[:, None] * (theta - b[:, None]), y)
+
+
+def garch(form, previous, first_variance, y):
+    mu, alpha0, alpha1 = pm.Flat("mu"), pm.HalfFlat("alpha0"), pm.Beta("alpha1", 1, 2)
+    beta1 = pm.Deterministic("beta1", (1 - alpha1) * pm.Uniform("share"))
+    start = pt.constant(first_variance, dtype="float64")
+    later = pytensor.scan(
+        lambda push, variance, memory: push + memory * variance,
+        sequences=alpha0 + alpha1 * (previous - mu) ** 2,
+        outputs_info=start,
+        non_sequences=beta1,
+        return_updates=False,
+    )
+    variances = pt.concatenate([start[None], later])
+    pm.Potential("y", -0.5 * pt.sum(pt.log(variances) + (y - mu) ** 2 / variances))
+
+
+def gaussian_process(form, x, squared_distance, y):
+    rho, alpha, sigma = pm.Gamma("rho", 25, 4), pm.HalfNormal("alpha", 2), pm.HalfNormal("sigma", 1)
+    cov = alpha**2 * pt.exp(-0.5 * squared_distance / rho**2) + sigma * np.eye(len(y))
+    pm.MvNormal("y", np.zeros(len(y)), cov=cov, observed=y)

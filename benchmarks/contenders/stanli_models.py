@@ -6,15 +6,24 @@ import stanli
 
 from posteriors import ELECTION_GROUPS, POSTERIORS
 
-from . import CHAINS, EFFECT_ERROR, Fit
+from . import CHAINS, EFFECT_ERROR, NEAR_MODE, ODE_STEPS, ODE_TOLERANCE, RATE_MEANS, RATE_SDS, Fit
 
 STAN_METRICS = {"diagonal": "diag_e", "dense": "dense_e"}
+FUNCTIONS = {
+    "lotka_volterra": """
+    functions {
+      vector rate(real t, vector z, vector theta) {
+        return [(theta[1] - theta[2] * z[2]) * z[1], (theta[4] * z[1] - theta[3]) * z[2]]';
+      }
+    }"""
+}
 
 
 def prepare(model, data, job):
     declarations = " ".join(declare(name, value) for name, value in data.items())
-    code = f"data {{ {declarations} }} {model(job.form)}"
+    code = f"{FUNCTIONS.get(job.posterior, '')} data {{ {declarations} }} {model(job.form)}"
     compiled = stanli.Model(stan_code=code, data=data, fast_math=True)
+    inits = compiled.unconstrain(NEAR_MODE) if model is lotka_volterra else None
 
     def sample(seed):
         start = perf_counter()
@@ -25,6 +34,7 @@ def prepare(model, data, job):
             metric=STAN_METRICS[job.metric],
             delta=job.target_accept,
             refresh=0,
+            inits=inits,
         )
         seconds = perf_counter() - start
         draws = {name: fit.draws(name) for name in POSTERIORS[job.posterior].variables}
@@ -36,6 +46,8 @@ def prepare(model, data, job):
 def declare(name, value):
     if value.dtype.kind == "i":
         return f"array{list(value.shape)} int {name};" if value.ndim else f"int {name};"
+    if not value.ndim:
+        return f"real {name};"
     return f"{'vector' if value.ndim == 1 else 'matrix'}{list(value.shape)} {name};"
 
 
@@ -250,4 +262,51 @@ def item_response(form):
       log_a ~ normal(0, sigma_a);
       b ~ normal(mu_b, sigma_b);
       for (i in 1:items) y[i] ~ bernoulli_logit(a[i] * (theta - b[i]));
+    }}"""
+
+
+def garch(form):
+    return """
+    parameters { real mu; real<lower=0> alpha0; real<lower=0, upper=1> alpha1, share; }
+    transformed parameters { real beta1 = (1 - alpha1) * share; }
+    model {
+      vector[rows(y)] squares = square(y - mu);
+      vector[rows(y)] push = alpha0 + alpha1 * squares;
+      vector[rows(y)] v;
+      v[1] = first_variance;
+      for (t in 2:rows(y)) v[t] = push[t - 1] + beta1 * v[t - 1];
+      target += log1m(alpha1) - 0.5 * (sum(log(v)) + sum(squares ./ v));
+    }"""
+
+
+def gaussian_process(form):
+    return """
+    parameters { real<lower=0> rho, alpha, sigma; }
+    model {
+      rho ~ gamma(25, 4);
+      alpha ~ normal(0, 2);
+      sigma ~ std_normal();
+      y ~ multi_normal_cholesky(
+        rep_vector(0, rows(y)),
+        cholesky_decompose(add_diag(gp_exp_quad_cov(to_array_1d(x), alpha, rho), sigma))
+      );
+    }"""
+
+
+def lotka_volterra(form):
+    return f"""
+    transformed data {{
+      int N = rows(times);
+      array[N] real ts = to_array_1d(times);
+      vector[N + 1] log_prey = log(col(y, 1)), log_predators = log(col(y, 2));
+    }}
+    parameters {{ vector<lower=0>[4] theta; vector<lower=0>[2] z_init, sigma; }}
+    model {{
+      array[N] vector[2] z =
+        ode_rk45_tol(rate, z_init, 0, ts, {ODE_TOLERANCE}, {ODE_TOLERANCE}, {ODE_STEPS}, theta);
+      theta ~ normal({RATE_MEANS.tolist()}', {RATE_SDS.tolist()}');
+      z_init ~ lognormal(log(10), 1);
+      sigma ~ lognormal(-1, 1);
+      log_prey ~ normal(log(append_row(z_init[1], to_vector(z[:, 1]))), sigma[1]);
+      log_predators ~ normal(log(append_row(z_init[2], to_vector(z[:, 2]))), sigma[2]);
     }}"""
