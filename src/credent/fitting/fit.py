@@ -10,10 +10,20 @@ import numpy.ma
 import numpy.random  # noqa: F401
 
 from credent.engines.runtime import single_threaded_blas
-from credent.fitting import by_gibbs, by_grid, by_importance, by_metropolis, by_nuts, by_rejection, by_smc
+from credent.fitting import (
+    by_gaussian,
+    by_gibbs,
+    by_grid,
+    by_importance,
+    by_metropolis,
+    by_nuts,
+    by_optimum,
+    by_rejection,
+    by_smc,
+)
 from credent.fitting.completion import Completion
 from credent.fitting.job import Job, Sampled
-from credent.fitting.options import Options
+from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.fitting.strategy import Strategy, strategy_for
 from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
@@ -31,6 +41,9 @@ _ENGINES = {
     "rejection": by_rejection.sample,
     "importance": by_importance.sample,
     "smc": by_smc.sample,
+    "laplace": by_gaussian.laplace,
+    "vi": by_gaussian.vi,
+    **dict.fromkeys(POINT_ESTIMATES, by_optimum.estimate),
 }
 
 
@@ -77,9 +90,10 @@ def fit(
             strategy = strategy_for(statement, options.method, options.rewrite, options.device)
         closed_forms = _closed_forms(statement, strategy) if strategy.method == "exact" else None
         sampled, strategy = _sample(Job(statement, strategy.sites, options, stopwatch, tuning), strategy)
+        chains = 1 if strategy.method in POINT_ESTIMATES else options.chains
         draws = {node.attr: values for node, values in sampled.values.items()}
         completion = Completion(
-            statement, draws, strategy.sites.eliminated, options.chains * sampled.length, options.seed
+            statement, draws, strategy.sites.eliminated, chains * sampled.length, options.seed
         )
         completion.draw_back(statement.joint.random.keys() - completion.large_eliminated(), stopwatch)
     if not sampled.diagnostics.ok:
@@ -87,7 +101,7 @@ def fit(
         warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3 + is_update)
     return Posterior(
         completion.variables(),
-        options.chains,
+        chains,
         sampled.length,
         method=strategy.method,
         diagnostics=sampled.diagnostics,
@@ -99,5 +113,6 @@ def fit(
         closed_forms=closed_forms,
         tuning=sampled.tuning,
         evidence=sampled.evidence,
+        standard_error=sampled.standard_error,
         explanation=lambda: strategy.explain(statement),
     )

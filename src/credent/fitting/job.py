@@ -1,5 +1,6 @@
 """What an engine is given, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +30,7 @@ class Sampled:
     notes: list[str] = field(default_factory=list)
     tuning: Tuning | None = None
     evidence: Estimate | None = None
+    standard_error: Callable[[str], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)

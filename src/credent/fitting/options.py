@@ -9,13 +9,17 @@ from typing import Any
 
 from credent.errors import FitError
 
-METHODS = ("auto", "exact", "nuts", "gibbs", "metropolis", "rejection", "importance", "smc")
+POINT_ESTIMATES, APPROXIMATIONS = ("map", "mle"), ("laplace", "vi")
+_SAMPLERS = ("nuts", "gibbs", "metropolis", "rejection", "importance", "smc")
+METHODS = ("auto", "exact", *_SAMPLERS, *APPROXIMATIONS, *POINT_ESTIMATES)
 # The options that only some methods take, by method. Each method checks the values of its own.
 EXTRAS: dict[str, tuple[str, ...]] = {
     "metropolis": ("proposal",),
     "rejection": ("proposal", "log_bound"),
     "importance": ("proposal", "particles"),
     "smc": ("particles",),
+    **dict.fromkeys((*POINT_ESTIMATES, "laplace"), ("starts",)),
+    "vi": ("starts", "family"),
 }
 DEVICES = ("cpu", "gpu")
 _DEEPEST_TREE = 15

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from credent.errors import FitError
+from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES
 from credent.language.statement import Statement
 from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
@@ -26,8 +27,11 @@ class Strategy:
 def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Sites:
     if method == "exact" and not rewrite:
         raise FitError('method="exact" works by rewriting the model, so it cannot have rewrite=False.')
-    if not rewrite:
+    if not rewrite or method in POINT_ESTIMATES:
         return original
+    if method in APPROXIMATIONS:
+        has_discrete = any(site.distribution.support.discrete for site in original.latents)
+        return plan.prepare_for_nuts(original) if has_discrete else original
     if method in ("metropolis", "rejection", "importance", "smc"):
         # These need every variable to stay, with its own prior.
         return plan.prepare_for_gibbs(original)
@@ -48,11 +52,12 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
             f"There is no exact posterior for {listed(site.name for site in sites.latents)}. For {name}: "
             f'{why_sampled(original, name)}. Use method="auto", which samples what it cannot solve.'
         )
-    if method == "nuts" and (discrete or not sites.latents):
+    if method in ("nuts", *APPROXIMATIONS, *POINT_ESTIMATES) and (discrete or not sites.latents):
         reason = (
             f"{discrete[0].item} is discrete and was not summed out" if discrete else "this model has none"
         )
-        raise FitError(f'NUTS moves continuous variables only, and {reason}. Use method="auto".')
+        engine = "NUTS" if method == "nuts" else f'method="{method}"'
+        raise FitError(f'{engine} moves continuous variables only, and {reason}. Use method="auto".')
     one_number = None
     if not sites.latents:
         chosen = "exact"

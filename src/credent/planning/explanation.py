@@ -24,6 +24,10 @@ _ENGINES = {
     "rejection": "rejection",
     "importance": "importance sampling, with Pareto smoothing",
     "smc": "sequential Monte Carlo, with adaptive tempering",
+    "laplace": "Laplace's approximation",
+    "vi": "a variational approximation",
+    "map": "the mode of the posterior",
+    "mle": "the mode of the likelihood",
 }
 
 
@@ -93,7 +97,8 @@ def explain(
     method = "grid" if method == "metropolis" and not is_chosen else method
     lines = [*sites.notes, *eliminations(sites)] if rewrite else ["Rewrites are off."]
     if sites.latents:
-        lines.append(f"Sampled by {_ENGINES[method]}: {listed(site.name for site in sites.latents)}.")
+        verb = "Estimated" if method in ("map", "mle") else "Sampled"
+        lines.append(f"{verb} by {_ENGINES[method]}: {listed(site.name for site in sites.latents)}.")
         reasons: dict[str, list[str]] = {}
         for site in sites.latents[: 10 * _MOST_NAMES] if rewrite and not is_chosen else ():
             reasons.setdefault(why_sampled(original, site.name), []).append(site.name)

@@ -54,7 +54,7 @@ class Target:
         return {c.site.value: value for c, value in zip(self.coordinates, found, strict=True)}
 
 
-def _walls(site: Site, sites: Sites) -> tuple[Node | None, Node | None]:
+def walls_of(site: Site, sites: Sites) -> tuple[Node | None, Node | None]:
     """Bounds on a scalar that is itself a bound of observed values, as theta is in Uniform(0, theta).
 
     Building them into its coordinates spares the sampler a cliff.
@@ -115,7 +115,7 @@ def free_coordinates(site: Site, sites: Sites) -> Node:
     if site.known is not None:
         return np.ravel(support.unconstrain(site.value))[np.flatnonzero(np.isnan(site.known))]
     if isinstance(support, Interval):
-        support = support.restricted(*_walls(site, sites))
+        support = support.restricted(*walls_of(site, sites))
     return support.unconstrain(site.value)
 
 
@@ -195,7 +195,7 @@ class _Latents:
         elif self._recentre and is_random_normal_vector(distribution):
             return self._centred_vectors(site)
         else:
-            coordinate, jacobian = _unconstrained(site, _walls(site, self._sites))
+            coordinate, jacobian = _unconstrained(site, walls_of(site, self._sites))
             if node in self._cancelling:
                 self.intercepts.append(intercept(coordinate.free, self._levels))
                 coordinate = replace(coordinate, value=self.intercepts[-1].value)

@@ -46,6 +46,7 @@ class Diagnostics:
     # Where the method has them.
     acceptance_rate: float | None = None
     pareto_k: float | None = None
+    elbo: float | None = None
 
     @property
     def ok(self) -> bool:

@@ -63,6 +63,7 @@ class Posterior(Draws):
         closed_forms: "ClosedForms | SavedForms | None" = None,
         tuning: "Tuning | None" = None,
         evidence: Estimate | None = None,
+        standard_error: Callable[[str], np.ndarray] | None = None,
     ) -> None:
         """`problem` gives the model with all its data. A file gives `saved`, and perhaps no model."""
         super().__init__(variables, (chains, draws))
@@ -79,6 +80,8 @@ class Posterior(Draws):
         self.closed_forms = closed_forms
         # The log evidence, where the sampler estimated it along the way.
         self.evidence = evidence
+        # Gives the standard errors of a variable, if the fit is a point estimate.
+        self.standard_error = standard_error
         self._explanation = explanation
         self._prediction_seeds = seed_sequence(self.seed, "later predictions")
 
@@ -111,10 +114,14 @@ class Posterior(Draws):
         return super().mean(name) if law is None else law.mean()
 
     def sd(self, name: str) -> Any:
+        if self.standard_error is not None:
+            return self.standard_error(self._variable(name).name)[()]
         law = self.closed_form(name)
         return super().sd(name) if law is None else np.sqrt(law.var())
 
     def interval(self, name: str, prob: float = 0.95) -> tuple[Any, Any]:
+        if self.standard_error is not None:
+            raise ModelError('A point estimate has no intervals. Use sd(), or fit with method="laplace".')
         law = self.closed_form(name)
         if isinstance(law, Dirichlet):
             law = Beta(law.alpha, law.alpha.sum(-1, keepdims=True) - law.alpha)

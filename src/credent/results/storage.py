@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,6 +21,7 @@ from credent.results.file_arrays import Arrays
 from credent.results.file_forms import get_forms, put_forms
 from credent.results.origin import Origin, origin_of
 from credent.results.posterior import Estimate, Posterior
+from credent.results.summary import summarised
 
 FORMAT_VERSION = 1
 # The options that are about the fit, and not about the machine that ran it.
@@ -41,6 +43,8 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
         "explanation": str(post.explain()),
         "timings": post.timings,
         "evidence": None if post.evidence is None else dataclasses.asdict(post.evidence),
+        "standard_errors": post.standard_error
+        and {v.name: np.ravel(post.sd(v.name)).tolist() for v in summarised(post)},
         "diagnostics": dataclasses.asdict(post.diagnostics),
         "variables": [
             {
@@ -157,6 +161,7 @@ def _read(path: Path) -> Posterior:
             ),
             saved=origin,
             evidence=Estimate(**record["evidence"]) if record.get("evidence") else None,
+            standard_error=_standard_errors(record),
             closed_forms=get_forms(record.get("closed_forms"), arrays),
             explanation=lambda: record.get("explanation", "The file does not record the plan."),
         )
@@ -172,3 +177,10 @@ def load(path: str | os.PathLike) -> Posterior:
     except Exception as error:
         # The netCDF libraries raise many kinds of error.
         raise DataError(f"{path} cannot be read as a posterior: {error!r}") from error
+
+
+def _standard_errors(record: dict[str, Any]) -> Callable[[str], np.ndarray] | None:
+    if (saved := record.get("standard_errors")) is None:
+        return None
+    shapes = {entry["name"]: entry["shape"] for entry in record["variables"]}
+    return lambda name: np.resize(np.array(saved.get(name, np.nan), float), shapes[name])

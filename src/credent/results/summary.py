@@ -66,6 +66,9 @@ def columns_of(
         exact = (post.mean(name), post.sd(name), *post.interval(name, prob))
         columns = [np.ravel(values)[places] * 1.0 for values in exact]
         columns += [np.zeros(len(places)), np.ones(len(places), bool)]
+    elif post.standard_error is not None:
+        columns = [np.ravel(values)[places] * 1.0 for values in (post.mean(name), post.sd(name))]
+        columns += [np.full(len(places), np.nan)] * (len(keys) - len(columns))
     else:
         columns = _from_draws(post, variable, prob, limit)
     return variable.element_names(places), dict(zip(keys, columns, strict=True))
@@ -133,6 +136,8 @@ def verdict(post: "Posterior") -> str:
 
 def text(post: "Posterior") -> str:
     heading = f"Method: {post.method}, {post.chains} chain{'s' * (post.chains > 1)} of {post.draws:,} draws."
+    if post.standard_error is not None:
+        heading = f"Method: {post.method}, a point estimate. Its standard errors are under sd."
     shown = summarised(post)
     lines = [verdict(post), heading, *post.notes, "", *_table(post, shown)]
     if left_out := [variable.name for variable in _listed(post) if variable not in shown]:

@@ -1,0 +1,44 @@
+"""The unconstrained coordinates of a model, in words."""
+
+from credent.distributions.matrix_support import Correlations, PositiveDefinite
+from credent.distributions.support import Interval, Support
+from credent.distributions.vector_support import Increasing, Simplex, Vectors, ZeroSum
+from credent.language.paths import Paths
+from credent.planning.sites import Sites
+from credent.planning.target import walls_of
+
+_MOST_NAMED = 12
+# A subclass comes before its base.
+_PHRASES = {
+    Increasing: "the first element and transformed gaps of {}",
+    Simplex: "the centred logs of {}",
+    ZeroSum: "an orthonormal basis for {}",
+    Correlations: "the arctanh partial correlations of {}",
+    PositiveDefinite: "the log-Cholesky factor of {}",
+    Paths: "the unconstrained states of {}",
+}
+
+
+def _phrase(support: Support) -> str:
+    if phrase := next((phrase for kind, phrase in _PHRASES.items() if isinstance(support, kind)), None):
+        return phrase
+    if isinstance(support, Vectors):
+        return _phrase(support.element)
+    if not isinstance(support, Interval):
+        return "the unconstrained form of {}"
+    lower, upper = support.lower, support.upper
+    if lower is None:
+        return "{}" if upper is None else "log(upper bound - {})"
+    if upper is None:
+        return "log({})" if lower.equals(0) else "log({} - lower bound)"
+    return "logit({})" if lower.equals(0) and upper.equals(1) else "the logit of {} between its bounds"
+
+
+def coordinates_in_words(sites: Sites) -> str:
+    phrases = []
+    for site in sites.latents[:_MOST_NAMED]:
+        support = site.distribution.support
+        support = support.restricted(*walls_of(site, sites)) if isinstance(support, Interval) else support
+        phrases.append(_phrase(support).format(site.name))
+    rest = len(sites.latents) - len(phrases)
+    return f"Approximated as normal in: {', '.join(phrases)}{f' and {rest:,} more' if rest else ''}."
