@@ -91,3 +91,8 @@ def test_a_bounded_mean_has_the_sample_mean_as_its_estimate():
 
     post = meter().given(reading=[5.5377, 6.8339, 2.7412, 5.8622, 5.3188]).fit(method="mle", seed=1)
     assert (post.mean("volts"), post.sd("volts")) == pytest.approx((5.25876, 5**-0.5), rel=1e-5)
+
+
+def test_a_loaded_fit_updates_in_its_own_family(tmp_path):
+    spread().given(y=np.tile(Y, 20)).fit(method="vi", family="fullrank", seed=1).save(tmp_path / "vi.nc")
+    assert "Full-rank" in str(cr.load(tmp_path / "vi.nc", model=spread).update(y=Y))

@@ -75,7 +75,8 @@ def _judged(job: Job, search: ModeSearch, gaussian: Gaussian, faults: list[str],
     problems = tuple(faults or _misfits(ratios, k, share, remedy))
     notes = [
         coordinates_in_words(job.sites),
-        f"ELBO {elbo:.3f} (error {error:.3f}). Weighted to the posterior, {share:.0%} of draws would count.",
+        f"ELBO {elbo:.3f} (error {error:.3f}), Pareto k {k:.2f}.",
+        f"Weighted to the posterior, {share:.0%} of draws would count.",
     ]
     return Sampled(values, options.draws, Diagnostics(problems, pareto_k=k, elbo=elbo), notes=notes)
 

@@ -26,6 +26,8 @@ from credent.results.summary import summarised
 FORMAT_VERSION = 1
 # The options that are about the fit, and not about the machine that ran it.
 _SAVED_OPTIONS = ("method", "draws", "rewrite", "repair", "target_accept", "max_depth")
+# The methods' own options that are plain data, and their types. A proposal is code.
+_SAVED_EXTRAS = {"family": str, "starts": int, "particles": int}
 
 
 def _is_outside_the_posterior_group(post: Posterior, variable: Variable) -> bool:
@@ -71,6 +73,7 @@ def save(post: Posterior, path: str | os.PathLike) -> None:
         "first_inputs": origin.first_inputs
         and {name: arrays.put_input(value) for name, value in origin.first_inputs.items()},
         "options": {name: getattr(post.options, name) for name in _SAVED_OPTIONS},
+        "extras": {k: _SAVED_EXTRAS[k](v) for k, v in post.options.extras.items() if k in _SAVED_EXTRAS},
         "closed_forms": put_forms(post, arrays),
     }
     text = json.dumps(record, default=lambda number: number.item())
@@ -158,6 +161,7 @@ def _read(path: Path) -> Posterior:
                 **{"draws": record["draws"], **record.get("options", {})},
                 chains=record["chains"],
                 seed=record["seed"],
+                extras=record.get("extras", {}),
             ),
             saved=origin,
             evidence=Estimate(**record["evidence"]) if record.get("evidence") else None,
