@@ -195,6 +195,25 @@ def test_the_stated_error_is_the_actual_one(stickiness):
     assert abs(np.std(misses) - 1) < MOST_ERRORS / 300**0.5
 
 
+def test_evidence_is_refused_when_the_chains_cover_one_labelling_of_two():
+    @cr.model
+    def mixture(m, is_ordered):
+        prior = cr.Normal(0, sd=5, shape=2)
+        m.centre = prior.ordered() if is_ordered else prior
+        m.label = cr.Bernoulli(0.5, shape=16)
+        m.y = cr.Normal(m.centre[m.label], sd=1)
+
+    readings = np.concatenate([Y - 5, Y + 5])
+    post = mixture(is_ordered=False).given(y=readings).fit(chains=1, seed=1)
+    assert post.diagnostics.ok
+    with pytest.raises(cr.FitError, match="centre has a mode that no chain reached"):
+        post.log_evidence()
+    # The groups are so far apart that each is a normal sample of its own, under either labelling.
+    group = stats.multivariate_normal(cov=np.eye(8) + 25)
+    exact = group.logpdf(Y - 5) + group.logpdf(Y + 5) - 15 * np.log(2)
+    assert_covers(mixture(is_ordered=True).given(y=readings).fit(seed=1), exact)
+
+
 def test_too_little_overlap_is_refused():
     rng = np.random.default_rng(1)
     draws = rng.standard_t(2, (4, 100, 200))

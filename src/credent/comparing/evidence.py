@@ -6,6 +6,7 @@ import numpy as np
 
 from credent.comparing.bridge import bridge_sampling
 from credent.comparing.free_density import FreeDensity
+from credent.comparing.missed_modes import require_every_mode
 from credent.comparing.trust import require_trusted
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import FitError, ModelError
@@ -44,7 +45,8 @@ def log_evidence(post: Posterior) -> Estimate:
         return Estimate(post.closed_forms.log_evidence(), 0.0)
     if post.evidence is not None:
         return post.evidence
-    sites = _normalised_sites(post.statement("estimate its evidence"))
+    statement = post.statement("estimate its evidence")
+    sites = _normalised_sites(statement)
     with single_threaded_blas:
         sites = plan.solve(sites) if post.options.rewrite else sites
         if not sites.latents:
@@ -58,4 +60,7 @@ def log_evidence(post: Posterior) -> Estimate:
         draws = density.positions_of({site.value: post.variables[site.name].flat for site in sites.latents})
         rng = np.random.default_rng(seed_sequence(post.seed, "bridge sampling"))
         by_chain = draws.reshape(post.chains, post.draws, -1)
-        return bridge_sampling(density, by_chain, density.continuous_size, rng)
+        estimate = bridge_sampling(density, by_chain, density.continuous_size, rng)
+        if draws.shape[1] == density.continuous_size:
+            require_every_mode(density.target, draws, statement, rng)
+        return estimate

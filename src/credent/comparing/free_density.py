@@ -23,15 +23,15 @@ class FreeDensity:
             latents=[site for site in sites.latents if site not in discrete],
             factors=sites.factors + [(site.item, term) for site in discrete for term in site.terms()],
         )
-        self._target = target_of(self._continuous, recentre=False)
-        self.continuous_size = self._target.size
-        total = total_of([term for _, term in self._target.terms])
-        self._program = Program([*self._target.columns, *self._discrete], [total])
+        self.target = target_of(self._continuous, recentre=False)
+        self.continuous_size = self.target.size
+        total = total_of([term for _, term in self.target.terms])
+        self._program = Program([*self.target.columns, *self._discrete], [total])
 
     def positions_of(self, values: Values) -> np.ndarray:
         """From each variable's draws to an array by (draw, column)."""
         count = max(map(len, values.values()))
-        free = {c.site.value: c.free for c in self._target.coordinates}
+        free = {c.site.value: c.free for c in self.target.coordinates}
         columns = np.empty((count, self.continuous_size))
         for site in self._continuous.latents:
             (found,) = evaluate([free_coordinates(site, self._continuous)], values)
@@ -40,7 +40,7 @@ class FreeDensity:
                     f"Some draws of {site.item} were rounded to the edge of its support, where bridge "
                     'sampling cannot use them. Fit with method="smc", which estimates the evidence itself.'
                 )
-            columns[:, self._target.columns[free[site.value]]] = found.reshape(len(found), -1)
+            columns[:, self.target.columns[free[site.value]]] = found.reshape(len(found), -1)
         return np.hstack([columns, *(values[node].reshape(count, -1) for node in self._discrete)])
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
