@@ -216,9 +216,10 @@ def test_a_likelihood_that_optimises_missing_covariates_fails_its_checks():
 @pytest.mark.parametrize(
     ("method", "law"),
     [
-        # The sd comes out as 0.6 for 1 in the first, and as 2.2 for 1 in the second.
+        # The sd comes out as 0.6 for 1 in the first, as 2.2 for 1 in the second, and 0.87 for 1.7 in the third.
         ("vi", cr.MultivariateNormal(0, cov=[[1, 0.8], [0.8, 1]])),
         ("laplace", cr.Gamma(1, rate=1)),
+        ("laplace", cr.StudentT(3, 0, scale=1)),
     ],
 )
 def test_no_seed_passes_an_approximation_with_the_wrong_spread(method, law):

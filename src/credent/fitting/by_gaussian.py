@@ -26,6 +26,8 @@ _NEARLY_ALL, _TOO_FEW = 0.99, 0.1
 _MOST_IMPOSSIBLE = 0.01
 # By how many sds a mean may be out, and by what factor an sd.
 _MOST_SHIFT, _MOST_STRETCH = 0.5, 1.5
+# The sinh of these is a distance in sds, out to 45.
+_ALONG_A_LINE, _MOST_LINES = np.linspace(-4.5, 4.5, 19), 32
 
 
 def _search(job: Job, most_coordinates: float, subject: str, recentre: bool = False) -> ModeSearch:
@@ -85,6 +87,23 @@ def _ignored_correlations(search: ModeSearch, remedy: str) -> Iterator[str]:
             )
 
 
+def _heavy_tails(search: ModeSearch, gaussian: Gaussian) -> Iterator[str]:
+    """No draw reaches a heavy tail, so follow the density far out, on the line along which each varies."""
+    size, factor = len(gaussian.mean), gaussian.factor
+    for column in search.rng.permutation(size)[:_MOST_LINES].tolist():
+        line = factor @ factor[column] if factor.ndim == 2 else factor**2 * (np.arange(size) == column)
+        points = gaussian.mean + np.outer(np.sinh(_ALONG_A_LINE), line / gaussian.sd[column])
+        levels = np.fmax(search.density(points)[0], -np.inf)
+        weights = np.exp(levels - levels.max()) * np.cosh(_ALONG_A_LINE)
+        stretch = np.sqrt(weights @ np.sinh(_ALONG_A_LINE) ** 2 / weights.sum())
+        if stretch > _MOST_STRETCH:
+            yield (
+                f"The approximation is poor: {search.name(column)} has a heavy tail, which makes its sd at "
+                f'least {stretch:.2g} times as large. Use method="auto".'
+            )
+            return
+
+
 def _misfits(ratios: np.ndarray, k: float, share: float, remedy: str) -> Iterator[str]:
     if (impossible := np.isneginf(ratios).mean()) > _MOST_IMPOSSIBLE:
         yield f"The approximation is poor: {impossible:.0%} of its draws have no posterior density. {remedy}"
@@ -114,6 +133,7 @@ def _judged(job: Job, search: ModeSearch, gaussian: Gaussian, faults: list[str],
         problems = tuple(faults or _misfits(ratios, k, share, remedy))
         if not (problems or share > _NEARLY_ALL):
             problems = tuple(_wrong_moments(search, positions, np.exp(log_weights), remedy))
+        problems = problems or tuple(_heavy_tails(search, gaussian))
     notes = [
         coordinates_in_words(job.sites, bool(search.target.centring.variables)),
         f"ELBO {elbo:.3f} (error {error:.3f}), Pareto k {k:.2f}.",
