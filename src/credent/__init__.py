@@ -27,6 +27,7 @@ _HOMES = {
     "MarkovChain": "credent.chains",
     "Network": "credent.networks.network",
     "assimilate": "credent.assimilation",
+    "calibrate": "credent.calibration",
     "compare": "credent.comparing.ranking",
     "cross_validate": "credent.many",
     "fit_many": "credent.many",

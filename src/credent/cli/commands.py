@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from credent.cli.calibrate import calibrate
 from credent.cli.compare import compare
 from credent.cli.fit import fit
 from credent.cli.learn import learn
@@ -42,5 +43,5 @@ def credent(
     """Bayesian inference that says whether to trust the answer."""
 
 
-for subcommand in (fit, predict, compare, query, learn):
+for subcommand in (fit, predict, compare, calibrate, query, learn):
     app.command()(subcommand)

@@ -120,7 +120,7 @@ def _observed_columns(observe: Observe) -> dict[str, str]:
     return {name: name for name in names}
 
 
-def _options(keywords: dict[str, Any]) -> Options:
+def options_from(keywords: dict[str, Any]) -> Options:
     known = {name: keywords.pop(name) for name in _OPTIONS if name in keywords}
     known["seed"] = resolve_seed(known.get("seed"))
     return Options(**known, extras=keywords)
@@ -133,10 +133,10 @@ def sorted_out(model: Any, observe: Observe, keywords: Mapping[str, Any]) -> tup
         if observe is not None and list(_observed_columns(observe)) != [parse(model).response.name]:
             raise ModelError("A formula names its own response, so leave out observe=.")
         own = {name: rest.pop(name) for name in _FORMULA_KEYWORDS if name in rest}
-        return FormulaSubject(model, own), _options(rest)
+        return FormulaSubject(model, own), options_from(rest)
     if not isinstance(model, Model):
         raise ModelError(
             f'Pass a formula such as "y ~ x", or the function that @cr.model decorates, but not {model!r}.'
         )
     shared = {name: as_input(rest.pop(name), name) for name in model.inputs if name in rest}
-    return ModelSubject(model, _observed_columns(observe), shared), _options(rest)
+    return ModelSubject(model, _observed_columns(observe), shared), options_from(rest)
