@@ -1,9 +1,11 @@
-"""Everything that Credent raises on purpose."""
+"""Everything that Credent raises on purpose, and the checks of arguments that many calls share."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from credent.phrases import first_few
 
 
 class CredentError(Exception):
@@ -40,8 +42,8 @@ def unknown_name(name: str, known: list[str], kind: str = "variable") -> Unknown
     spellings = {other.casefold(): other for other in known}
     close = get_close_matches(str(name).casefold(), spellings, n=1)
     hint = f" Did you mean '{spellings[close[0]]}'?" if close else ""
-    listed = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
-    return UnknownNameError(f"There is no {kind} named '{name}'.{hint} Known names: {listed or 'none'}.")
+    listed = first_few(known, 20) or "none"
+    return UnknownNameError(f"There is no {kind} named '{name}'.{hint} Known names: {listed}.")
 
 
 def whole_number(
@@ -53,6 +55,20 @@ def whole_number(
         limit = "up" if most is None else f"to {most}"
         raise error(f"{name} must be a whole number from {least} {limit}, but it is {value!r}.")
     return int(value)
+
+
+def require_choice(
+    name: str, value: object, choices: Collection[str], error: type[CredentError] = FitError
+) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise error(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
+
+
+def tails_of(prob: Any, error: type[CredentError] = CredentError) -> tuple[float, float]:
+    """The quantiles at the two ends of the central interval that holds this much probability."""
+    if not (isinstance(prob, numbers.Real) and 0 < float(prob) < 1):
+        raise error(f"An interval's probability must lie between 0 and 1, as 0.95 does, but it is {prob!r}.")
+    return (1 - float(prob)) / 2, (1 + float(prob)) / 2
 
 
 @contextmanager

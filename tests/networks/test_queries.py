@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from network_checks import grid, random_evidence, random_network, summed_onto, weights_of
 
 import credent as cr
-from credent.networks import exact, observations, passing
-from credent.networks.elimination import Factor, TooLargeError, contract, contract_logs
+from credent.contraction import passing
+from credent.contraction.elimination import Factor, TooLargeError, contract, contract_logs
+from credent.networks import exact, observations
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32)

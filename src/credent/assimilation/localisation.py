@@ -1,7 +1,6 @@
 """Lets each variable see only the readings near it, so that a few members can track many variables."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from credent.assimilation.checks import finite, numbers
 from credent.assimilation.local_kernel import Neighbours, analyse_locally, work_for
 from credent.assimilation.readings import Instrument
 from credent.assimilation.settings import Settings
-from credent.engines.runtime import available_cores
+from credent.cores import on_all_cores
 from credent.errors import DataError, ModelError, ShapeError
 
 MOST_PAIRS = 10**8
@@ -109,8 +108,7 @@ class Localisation:
         if size <= _VARIABLES_A_BLOCK:
             analyse(0)
         else:
-            with ThreadPoolExecutor(available_cores()) as pool:
-                list(pool.map(analyse, range(0, size, _VARIABLES_A_BLOCK)))
+            on_all_cores(analyse, range(0, size, _VARIABLES_A_BLOCK))
         updated = np.empty_like(ensemble)
         updated[:, :size] = states.T
         if ensemble.shape[1] > size:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from credent import upward
 from credent.assimilation import schedule
 from credent.assimilation.cycle import Filter, Moment, Record, weighted_moments
 from credent.assimilation.tracking import Watch
-from credent.errors import CredentError, DataError, ModelError, unknown_name
+from credent.errors import CredentError, DataError, ModelError, tails_of, unknown_name
 from credent.language.history import Pieces
 from credent.results.diagnostics import ConvergenceWarning
-from credent.results.draws import tails_of
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -209,9 +209,7 @@ class Assimilation:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a file for `cr.assimilate(step, ..., resume=path)`. An old one is kept on failure."""
-        from credent.assimilation.files import save
-
-        save(self, path)
+        upward.save_assimilation(self, path)
 
     def plot(self, variables: Any = None, *, truth: Any = None, prob: float = 0.95) -> Any:
         """A figure of means with bands over time, for some flat positions and names of parameters."""

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from credent import upward
 from credent.chains import simulation
 from credent.chains.matrices import Matrix, is_sparse, require_room, states_of, stochastic, varies_in_time
 from credent.chains.powers import advanced
 from credent.engines.random import new_stream
 from credent.errors import DataError, ModelError, whole_number
+from credent.phrases import first_few
 from credent.seeds import seed_sequence
 
 if TYPE_CHECKING:
@@ -60,9 +62,7 @@ class MarkovChain:
 
         `prior` is the Dirichlet's weight on every transition, or a matrix with 0 for the impossible.
         """
-        from credent.chains.fitted import fit
-
-        return fit(sequences, states, prior)
+        return upward.fit_chain(sequences, states, prior)
 
     @property
     def states(self) -> list:
@@ -74,9 +74,8 @@ class MarkovChain:
 
     def __repr__(self) -> str:
         count = len(self._states)
-        names = [*map(self._states.name, range(min(count, _MOST_PRINTED_STATES)))]
         kind = ", varying in time" * self.varies_in_time + ", sparse" * is_sparse(self._first)
-        listed = ", ".join(names) + ", ..." * (count > len(names))
+        listed = first_few(map(self._states.name, range(count)), _MOST_PRINTED_STATES)
         return f"<{type(self).__name__} on {count:,} states{kind}: {listed}>"
 
     def _checked(self, matrix: Any, step: int) -> Matrix:

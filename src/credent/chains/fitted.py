@@ -9,9 +9,8 @@ from credent.chains.chain import MarkovChain, count_of
 from credent.chains.matrices import dense, square
 from credent.chains.states import States
 from credent.distributions import Beta
-from credent.errors import DataError
+from credent.errors import DataError, tails_of
 from credent.language.inputs import Column, as_column
-from credent.results.draws import tails_of
 from credent.results.posterior import Estimate
 from credent.seeds import seed_sequence
 

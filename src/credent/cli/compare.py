@@ -13,7 +13,8 @@ from credent.cli.exits import exit_code_of, exit_on_failure
 from credent.cli.json_output import as_strict_json
 from credent.cli.model_file import is_formula, load_fit
 from credent.errors import ModelError
-from credent.results.summary import aligned, printable
+from credent.phrases import printable
+from credent.results.summary import aligned
 
 if TYPE_CHECKING:
     import pandas as pd

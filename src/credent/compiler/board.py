@@ -8,7 +8,8 @@ that a helper has begun, so helpers that are asleep, or absent, hold nothing up.
 import sys
 from enum import IntEnum
 
-from credent.compiler.ir import Cell, Function, Lanes, Module
+from credent.compiler.ir import Function, Module
+from credent.compiler.lanes import Cell, Lanes
 
 YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 PIECE_PARAMETERS = "ptr noalias %workspace, ptr noalias %table, ptr noalias %scalars, i64 %piece"

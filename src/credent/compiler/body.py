@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from credent.compiler import operations
-from credent.compiler.ir import Lanes, from_scalars
+from credent.compiler.lanes import Lanes, from_scalars
 from credent.compiler.schedule import Index, Loop, operands
 from credent.graph.node import Node
 

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from credent.compiler import operations
 from credent.compiler.board import PIECE_PARAMETERS, offering_function
-from credent.compiler.ir import Lanes
+from credent.compiler.lanes import Lanes
 from credent.compiler.memory import PADDING, Memory, padded
 from credent.compiler.packing import PackedLoop
 from credent.compiler.pieces import Pieces

@@ -6,9 +6,7 @@ vector's width, and the columns of a block lie side by side, so that the loop re
 """
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -16,9 +14,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from credent.cores import on_all_cores
+
 _ALIGNMENT = 64
 _SLAB = 1 << 17
-_FEWEST_SLABS_FOR_THREADS = 32
+_FEWEST_SLABS_FOR_THREADS, _MOST_PACKING_THREADS = 32, 8
 _SHORTEST_SORTED_LOOP = 32
 _MOST_KEYS_TRIED = 8
 # Rough costs in processor cycles.
@@ -94,8 +94,7 @@ class Layout:
         if len(starts) < _FEWEST_SLABS_FOR_THREADS:
             list(map(fill, starts))
         else:
-            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                list(pool.map(fill, starts))
+            on_all_cores(fill, starts, _MOST_PACKING_THREADS)
         return packed
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from functools import reduce
 
 from credent.compiler import operations
-from credent.compiler.ir import Cell, Lanes
+from credent.compiler.lanes import Cell, Lanes
 from credent.compiler.schedule import Loop, Task
 from credent.compiler.vector_elementary import at_most
 from credent.graph.node import Node

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from credent.compiler.ir import Function, Lanes
+from credent.compiler.ir import Function
+from credent.compiler.lanes import Lanes
 from credent.graph.clock import data_work
 from credent.graph.node import Node
 

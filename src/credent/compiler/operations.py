@@ -7,7 +7,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from credent.compiler.ir import Lanes, from_scalars
+from credent.compiler.lanes import Lanes, from_scalars
 from credent.compiler.vector_math import VECTOR_FUNCTIONS, exp_of_negative, log1p_of_fraction
 from credent.graph.clock import loading
 from credent.graph.exactness import EXACT

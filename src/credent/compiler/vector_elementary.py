@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from math import e, inf, log2, nan, sqrt
 
 from credent.compiler import vector_coefficients as fitted
-from credent.compiler.ir import Lanes
+from credent.compiler.lanes import Lanes
 
 _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023

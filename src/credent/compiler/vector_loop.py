@@ -13,7 +13,7 @@ import numpy as np
 
 from credent.compiler import operations
 from credent.compiler.body import Body, element_at, gather, index_key, is_random, safe_positions
-from credent.compiler.ir import Cell, Lanes, join
+from credent.compiler.lanes import Cell, Lanes, join
 from credent.compiler.layout import Pattern
 from credent.compiler.log_sums import LogSum, summed_logs
 from credent.compiler.memory import Memory

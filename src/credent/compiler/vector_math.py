@@ -7,7 +7,7 @@ from collections.abc import Callable
 from math import inf, nan, sqrt
 
 from credent.compiler import vector_coefficients as fitted
-from credent.compiler.ir import Lanes
+from credent.compiler.lanes import Lanes
 from credent.compiler.vector_elementary import (
     at_most,
     exp,

@@ -16,7 +16,8 @@ from credent.compiler import calls, operations
 from credent.compiler.board import Board
 from credent.compiler.body import element_at, safe_positions
 from credent.compiler.cut_loop import CutLoop
-from credent.compiler.ir import Function, Lanes, Module
+from credent.compiler.ir import Function, Module
+from credent.compiler.lanes import Lanes
 from credent.compiler.memory import Memory
 from credent.compiler.packing import PackedLoop, work_of
 from credent.compiler.pieces import Pieces, pieces_of

@@ -8,9 +8,11 @@ from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
+from credent import upward
 from credent.distributions.inversion import find_quantile
 from credent.distributions.last_axis import all_last
 from credent.distributions.logspace import LOG_HALF, Tails, known_false, known_true, select
+from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import REAL, Integers, Interval, Requirement, Support
 from credent.distributions.usage import explaining
 from credent.errors import DataError, ModelError, ShapeError
@@ -223,21 +225,15 @@ class Distribution:
 
     def truncated(self, lower: Any = None, upper: Any = None) -> Distribution:
         """This distribution, given that its value lies between the bounds, both included."""
-        from credent.distributions.truncated import truncate
-
-        return truncate(self, lower, upper)
+        return upward.truncate(self, lower, upper)
 
     def censored(self, lower: Any = None, upper: Any = None) -> Distribution:
         """This distribution's value, recorded as the bound wherever it lies beyond one."""
-        from credent.distributions.censored import censor
-
-        return censor(self, lower, upper)
+        return upward.censor(self, lower, upper)
 
     def ordered(self) -> Distribution:
         """This distribution, given that its values increase along the last axis."""
-        from credent.distributions.ordered import Ordered
-
-        return Ordered(self)
+        return upward.order(self)
 
     def logpdf(self, x: Any) -> Any:
         """The log density, or for a discrete distribution the log mass."""
@@ -364,25 +360,3 @@ def as_shape(sizes: Any, subject: str) -> Shape:
     if not all(hasattr(size, "__index__") and int(size) >= 0 for size in shape):
         raise ModelError(f"{subject} must be a whole number that is not negative, but it is {sizes!r}.")
     return tuple(map(int, shape))
-
-
-def show(value: Any) -> str:
-    """A parameter in a few characters."""
-    if not isinstance(value, Node):
-        return (
-            f"<array of shape {value.shape}>"
-            if np.size(value) > 12 and hasattr(value, "shape")
-            else repr(value)
-        )
-    if value.op == "variable":
-        return value.attr
-    if not value.is_data or value.size > 12:
-        return f"<{'array' if value.is_data else 'expression'} of shape {value.shape}>"
-    if value.kind != "float":
-        return repr(value.value.tolist())
-    text = np.array2string(value.value, separator=", ", formatter={"float": "{:.6g}".format})
-    return " ".join(text.split())
-
-
-def show_keywords(keywords: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={show(value)}" for name, value in keywords.items())

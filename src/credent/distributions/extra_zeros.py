@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from credent.distributions.base import Distribution, Moments, Placement, show, show_keywords
+from credent.distributions.base import Distribution, Moments, Placement
 from credent.distributions.compound import Compound
 from credent.distributions.logspace import (
     LOG_HALF,
@@ -16,6 +16,7 @@ from credent.distributions.logspace import (
     select,
     weighted,
 )
+from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import UNIT, Integers, Interval, Requirement
 from credent.distributions.usage import refuse
 from credent.graph.axes import Shape

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from credent.graph.array_functions import along
 from credent.graph.axes import Axes, Shape
 from credent.graph.node import Node, data, source_of
+from credent.graph.shaping import along
 from credent.graph.structural import positions, reduce, take
 
 

@@ -5,10 +5,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from credent.distributions.base import Distribution, Moments, Placement, show, show_keywords
+from credent.distributions.base import Distribution, Moments, Placement
 from credent.distributions.last_axis import sum_last
 from credent.distributions.logspace import log_rising_excess, weighted
 from credent.distributions.matrix_support import CORRELATIONS, half_log_determinant
+from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import POSITIVE, Support
 from credent.distributions.usage import refuse
 from credent.graph.axes import PLAIN, Axes, Shape

@@ -7,20 +7,22 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from credent.distributions.base import Distribution, Moments, Placement, as_shape, show, show_keywords
+from credent.distributions.base import Distribution, Moments, Placement, as_shape
 from credent.distributions.compound import Compound
 from credent.distributions.inversion import elements, find_quantile
 from credent.distributions.last_axis import last_of, max_last, part_last, sum_last
 from credent.distributions.logspace import Tails, log_of, select, sharpen, weighted
+from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import Integers, Interval, Support, Values
 from credent.distributions.tabulated import draw_positions
 from credent.distributions.usage import refuse
 from credent.distributions.vector_support import SIMPLEX
 from credent.errors import ModelError, ShapeError
-from credent.graph.array_functions import along, logsumexp
+from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Axes, Shape, broadcast
 from credent.graph.elementwise import hold
 from credent.graph.node import Node, as_node
+from credent.graph.shaping import along
 
 # Up to this many components are written out one by one, which fuses into a single loop over rows.
 _MOST_UNROLLED = 8

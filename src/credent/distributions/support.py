@@ -14,6 +14,7 @@ from credent.graph.clock import data_work
 from credent.graph.elementwise import expit, softplus
 from credent.graph.node import Node, as_node, data
 from credent.graph.structural import expand
+from credent.phrases import first_few
 
 
 class Support:
@@ -218,7 +219,7 @@ class Values(Interval):
 
     def describe(self) -> str:
         values = self.enumerate()
-        return "one of " + ", ".join(f"{value:g}" for value in values[:12]) + ", ..." * (len(values) > 12)
+        return "one of " + first_few((f"{value:g}" for value in values), 12)
 
     def before(self, x: Node) -> Node:
         return max_last(np.where(self.values < x[..., None], self.values, -np.inf))

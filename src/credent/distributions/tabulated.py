@@ -6,9 +6,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from credent.distributions.base import Distribution, Moments, Placement, show, show_keywords
+from credent.distributions.base import Distribution, Moments, Placement
 from credent.distributions.last_axis import max_last, pick_last, sum_last
 from credent.distributions.logspace import Tails, log_of, sharpen
+from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import REAL, Integers, Support, Values
 from credent.distributions.usage import one_of, refuse
 from credent.distributions.vector_support import SIMPLEX, Increasing, Logits

@@ -4,13 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from credent.distributions.base import Distribution, Moments, show_keywords
+from credent.distributions.base import Distribution, Moments
 from credent.distributions.compound import Compound, draw_by_rejection
 from credent.distributions.flat import Uniform
 from credent.distributions.inversion import find_quantile, inverted_draws
 from credent.distributions.logspace import Tails, known_false, select, sharpen
 from credent.distributions.mixture import Mixture, pooled_moments
 from credent.distributions.moments import moments_by_quadrature, moments_by_summing
+from credent.distributions.showing import show_keywords
 from credent.distributions.support import Interval, Requirement, as_bound, bounds_in_order, tighter
 from credent.errors import ModelError
 from credent.graph.axes import Shape

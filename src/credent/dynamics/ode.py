@@ -12,7 +12,7 @@ import numpy as np
 
 from credent.compiler.calls import Call
 from credent.dynamics.dormand_prince import SCRATCH_ROWS, integrate
-from credent.dynamics.primitives import register, result_of, run
+from credent.dynamics.primitives import program_of, register, result_of, run
 from credent.dynamics.stiff import Room, room_for
 from credent.graph.batching import batched
 from credent.graph.derivative import gradient
@@ -44,7 +44,7 @@ def _call(node: Node) -> Call:
         [*shapes, *room_for(node.args[_INITIAL].size, size)],
         cycles_an_element=1000.0,
         grouped=lambda arrays: (*arrays[: len(shapes)], Room(*arrays[len(shapes) :])),
-        program=node.attr.routine.program,
+        program=lambda: program_of(node.attr.routine),
     )
 
 

@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from credent.compiler.calls import CALLS, Call
+from credent.compiler.program import Program
 from credent.errors import ModelError
 from credent.graph.axes import Shape
 from credent.graph.node import PRIMITIVES, Node, Primitive, data, make
+from credent.graph.routine import Routine
+from credent.graph.scalars import in_pieces
 from credent.graph.structural import plain, positions, take
 
 Pullback = Callable[[Node, Node, int], Node | None]
@@ -74,3 +77,8 @@ def run(op: str, args: Sequence[Node], wanted: Sequence[int], attr: object = Non
     shapes = _result_shapes(Node(op, tuple(args), (), attr=attr))
     buffer = make(op, args, (sum(map(math.prod, shapes)),), attr=attr)
     return [_part(buffer, shapes, which) for which in wanted]
+
+
+def program_of(routine: Routine) -> Program:
+    """A routine as machine code, which is compiled once."""
+    return routine.once("program", lambda: Program(routine.inputs, in_pieces(routine.output)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from credent.compiler import calls
 from credent.compiler.memory import Memory
+from credent.dynamics.primitives import program_of
 from credent.dynamics.recurrences import linear
 from credent.graph.batching import batched
 from credent.graph.derivative import gradient
@@ -87,7 +88,7 @@ def _value(node: Node, *arrays: np.ndarray) -> np.ndarray:
 
 def _emit(node: Node, memory: Memory) -> float:
     (routine, varying), function = node.attr, memory.function
-    program = routine.program()
+    program = program_of(routine)
     address, workspace, _, table = calls.inner_program(program, memory)
     starts = np.cumsum([0] + [entry.size for entry in routine.inputs[:-1]]).tolist()
     *slots, result = (

@@ -9,6 +9,7 @@ import numpy as np
 
 from credent.errors import DataError, unknown_name
 from credent.language.inputs import Column, as_column, columns_of
+from credent.phrases import first_few
 
 Table = dict[str, Column]
 
@@ -125,10 +126,9 @@ def codes_of(name: str, column: Column, levels: Sequence[str], remedy: str) -> n
     labels, places = as_labels(column.values), {level: at for at, level in enumerate(levels)}
     codes = np.array([places.get(label, -1) for label in labels.tolist()], int)
     if (unseen := np.flatnonzero(codes < 0)).size:
-        known = ", ".join(levels[:20]) + (", ..." if len(levels) > 20 else "")
         raise DataError(
             f"'{name}' has the level '{labels[unseen[0]]}' in {place(unseen[0])}, which the fit did not "
-            f"see. Its levels are {known}. {remedy}"
+            f"see. Its levels are {first_few(levels, 20)}. {remedy}"
         )
     return codes
 

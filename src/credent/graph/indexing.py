@@ -11,6 +11,7 @@ from credent.graph.axes import PLAIN, Axis, Levels, Shape, broadcast
 from credent.graph.clock import data_work
 from credent.graph.node import LITERAL, Node, as_node, data, source_of
 from credent.graph.structural import checked_index, expand, reshape, take
+from credent.phrases import first_few
 
 _EVERYTHING = slice(None)
 
@@ -88,7 +89,7 @@ def _by_label(x: Node, levels: Levels, index: Node) -> Node:
     if (found < 0).any():
         where = tuple(np.argwhere(found < 0)[0]) if found.shape else ()
         place = f" (row {where[0]} of {_name(index)})" if where and index.attr.inputs else ""
-        known = ", ".join(map(str, levels.labels[:5])) + (", ..." if len(levels.labels) > 5 else "")
+        known = first_few(levels.labels, 5)
         raise DataError(
             f"{_name(x)} has no label '{index.value[where]}'{place}. It is indexed by the labels of "
             f"'{levels.name}' ({known}), not by position. Pool labels from several columns with "

@@ -11,11 +11,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from credent.errors import ModelError, ShapeError, UnknownNameError
+from credent.errors import ModelError, ShapeError
+from credent.graph.array_like import ArrayLike
 from credent.graph.axes import PLAIN, Axes, Shape
 from credent.graph.clock import data_work
 from credent.graph.plain_arrays import note_plain_array
@@ -53,25 +54,10 @@ _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 _DTYPES = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 
 
-def _numpy(name: str, *args: Any, **keywords: Any) -> Any:
-    from credent.graph import numpy_api
-
-    return numpy_api.call(name, args, keywords)
-
-
-def _method(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **keywords: _numpy(name, self, *args, **keywords)
-
-
-def _reflected(name: str) -> Callable[..., Any]:
-    return lambda self, other: _numpy(name, other, self)
-
-
-class Node:
+class Node(ArrayLike):
     """A value in a model. It behaves as a NumPy array does, and records what is done to it."""
 
     __slots__ = ("args", "attr", "axes", "kind", "op", "shape", "size", "value")
-    __pandas_priority__ = 5000
 
     def __init__(
         self,
@@ -104,10 +90,6 @@ class Node:
     def dtype(self) -> np.dtype:
         return self.value.dtype if self.is_data else np.dtype(_DTYPES[self.kind])
 
-    @property
-    def T(self) -> Node:
-        return _numpy("transpose", self)
-
     def equals(self, number: float) -> bool:
         """Whether this is known to be the single number given."""
         return self.op == "data" and self.size == 1 and self.value.item() == number
@@ -124,34 +106,6 @@ class Node:
     def __iter__(self) -> Iterator[Node]:
         levels = self.axes[0].levels if self.shape else None
         return (self[key] for key in (range(len(self)) if levels is None else levels.labels))
-
-    def __getitem__(self, key: Any) -> Node:
-        return _numpy("getitem", self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise ModelError(
-            "Graph values cannot be changed in place. Build the new value with np.where, np.stack "
-            "or np.concatenate."
-        )
-
-    def __bool__(self) -> NoReturn:
-        raise ModelError(
-            "`if`, `and`, `or`, `not`, min() and max() cannot test a graph value. Write "
-            "np.where(condition, a, b), the operators &, | and ~, or np.minimum and np.maximum."
-        )
-
-    def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise ModelError(
-            "A graph value cannot become a plain array. Use it as it is in NumPy's functions; write "
-            "cr.constant([[a, b], [c, d]]) or np.stack([a, b]) for np.array or a list, "
-            "cr.constant(table)[index] for table[index], and cr.logsumexp or cr.softmax for SciPy's."
-        )
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise UnknownNameError(
-            f"A graph value has no attribute '{name}'. Inside a model, inputs and variables behave as NumPy "
-            "arrays, not as pandas columns: use NumPy's functions, or prepare the column beforehand."
-        )
 
     def item(self) -> Any:
         if not self.is_data or self.size != 1:
@@ -173,55 +127,6 @@ class Node:
         if not isinstance(number, int):
             raise ModelError(f"A whole number is needed here, but the value is {number!r}. Write int(value).")
         return int(number)
-
-    def __round__(self, ndigits: int = 0) -> Node:
-        return _numpy("round", self, ndigits)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        from credent.graph import numpy_api
-
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return numpy_api.call(name, args, keywords, getattr(ufunc, method))
-
-    def __array_function__(self, function: Callable, types: Any, args: tuple, keywords: dict) -> Any:
-        from credent.graph import numpy_api
-
-        name = function.__name__
-        # These two act on the last axes, and their namesakes outside np.linalg on the first.
-        is_namesake = name in ("trace", "diagonal") and "linalg" in function.__module__
-        return numpy_api.call(f"linalg.{name}" if is_namesake else name, args, keywords, function)
-
-    def transpose(self, *axes: Any) -> Node:
-        return _numpy("transpose", self, axes[0] if len(axes) == 1 else axes or None)
-
-    def reshape(self, *shape: Any) -> Node:
-        return _numpy("reshape", self, shape[0] if len(shape) == 1 else shape)
-
-    __hash__ = object.__hash__
-    __add__, __radd__ = _method("add"), _reflected("add")
-    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
-    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
-    __pow__, __rpow__ = _method("power"), _reflected("power")
-    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
-    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
-    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
-    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
-    __neg__, __pos__ = _method("negative"), _method("positive")
-    __abs__, __invert__ = _method("absolute"), _method("invert")
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __eq__, __ne__ = _method("equal"), _method("not_equal")
-    sum, mean, prod, cumsum = _method("sum"), _method("mean"), _method("prod"), _method("cumsum")
-    std, var, min, max = _method("std"), _method("var"), _method("min"), _method("max")
-    any, all, dot, clip = _method("any"), _method("all"), _method("dot"), _method("clip")
-    ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
-    astype, round, copy = _method("astype"), _method("round"), _method("copy")
-    cumprod, repeat, take = _method("cumprod"), _method("repeat"), _method("take")
-    diagonal, trace, swapaxes = _method("diagonal"), _method("trace"), _method("swapaxes")
-    argmax, argmin = _method("argmax"), _method("argmin")
 
 
 def data(value: Any, axes: Axes | None = None, source: Source = LITERAL) -> Node:
@@ -256,7 +161,7 @@ def as_node(value: Any) -> Node:
     if isinstance(value, float | int):
         return data(value if abs(value) < 2**63 else float(value))
     if nodes_in(value):
-        return _numpy("stack", [as_node(item) for item in value])
+        return np.stack([as_node(item) for item in value])
     try:
         # A copy, so that changing the caller's array later does not change the model.
         array = np.array(numpy_time(value))

@@ -18,7 +18,9 @@ from credent.graph.composites import COMPOSITES
 from credent.graph.elementwise import ELEMENTWISE, apply, expit, lgamma, softplus
 from credent.graph.node import Node, as_node, nodes_in
 from credent.graph.on_data import in_numpy
-from credent.graph.summaries import keeping_summaries, with_reference_rows_kept
+from credent.graph.products import PRODUCT_FUNCTIONS
+from credent.graph.shaping import SHAPING_FUNCTIONS
+from credent.graph.summaries import answered, keeping_summaries, with_reference_rows_kept
 
 
 def _logical(op: str) -> Callable[..., Node]:
@@ -70,6 +72,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(apply, name) for name in ELEMENTWISE},
     **ARRAY_FUNCTIONS,
+    **PRODUCT_FUNCTIONS,
+    **SHAPING_FUNCTIONS,
     **COMPOSITES,
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
@@ -182,6 +186,8 @@ def call(name: str, args: tuple, keywords: dict, original: Callable | None = Non
         if not is_ours:
             raise _unsupported(name, keywords)
         return _FUNCTIONS[name](*args, **keywords)
+    if (summary := answered(name, args, keywords)) is not None:
+        return summary
     has_labels = any(node.kind == "label" for node in nodes) or any(isinstance(arg, str) for arg in args)
     if not is_ours or name in _LEFT_TO_NUMPY or (has_labels and name not in _MOVES_LABELS):
         return keeping_summaries(name, partial(in_numpy, name, original, args, keywords, nodes), nodes)

@@ -1,14 +1,10 @@
 """A function as a closed graph, which a primitive can hold and run many times."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from credent.graph.node import LITERAL, Node, Substitution, dependents, variable
-from credent.graph.scalars import in_pieces
 from credent.graph.simplify import Simplifier
-
-if TYPE_CHECKING:
-    from credent.compiler.program import Program
 
 _Made = TypeVar("_Made")
 
@@ -38,8 +34,3 @@ class Routine:
     def once(self, key: Hashable, build: Callable[[], _Made]) -> _Made:
         """Something made from this routine. It is kept, since compiled code holds only its address."""
         return self._derived[key] if key in self._derived else self._derived.setdefault(key, build())
-
-    def program(self) -> "Program":
-        from credent.compiler.program import Program
-
-        return self.once("program", lambda: Program(self.inputs, in_pieces(self.output)))

@@ -12,7 +12,6 @@ the two. Where rounding itself would show, `exactness` keeps the arithmetic as w
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,11 @@ from credent.graph.axes import Shape
 from credent.graph.clock import data_work
 from credent.graph.elementwise import ELEMENTWISE, result_kind
 from credent.graph.exactness import EXACT, exact_nodes
-from credent.graph.node import PRIMITIVES, Node, ancestors, data, make
+from credent.graph.node import PRIMITIVES, Node, ancestors
 from credent.graph.structural import positions
+from credent.graph.unique import UniqueNodes
 
 _LARGEST_UNROLLED_POWER = 16
-# Arrays are compared in full only if this many evenly spaced elements agree.
-_FINGERPRINT_LENGTH = 1024
 
 
 def _lowered(node: Node, graph: Sequence[Node]) -> Node | None:
@@ -33,22 +31,23 @@ def _lowered(node: Node, graph: Sequence[Node]) -> Node | None:
     return None if rule is None else rule(node, graph)
 
 
-class Simplifier:
+class Simplifier(UniqueNodes):
     """Call it on each root. Results share their common parts, and have plain axes.
 
     `split_sums` turns the sum of a + b into two sums, which suits the terms of a log density.
     `primitives_only` replaces composite functions by their definitions.
+
+    Rules are found by name. For an elementwise primitive, `_simplify_<op>` takes the simplified arguments and
+    gives None if it does not apply, and `_exact_<op>` takes its place where no bit may change. For any other
+    primitive, `_rewrite_<op>` takes the node too, and always gives a result.
     """
 
     def __init__(self, *, split_sums: bool = False, primitives_only: bool = False) -> None:
+        super().__init__()
         self._split_sums = split_sums
         self._primitives_only = primitives_only
         self._done: dict[Node, Node] = {}
-        self._unique: dict[Any, Node] = {}
-        self._arrays: dict[Any, list[Node]] = {}
         self._totals: dict[Node, Node] = {}
-        # For an array of data that repeats one number, as many a cotangent does: that number.
-        self._repeated: dict[Node, Node] = {}
 
     def __call__(self, root: Node) -> Node:
         return self.together([root])[0]
@@ -79,43 +78,6 @@ class Simplifier:
         return [done[root] for root in roots]
 
     # Making nodes
-
-    def _data(self, value: Any) -> Node:
-        if isinstance(value, int | float) or not value.shape:
-            number = value if isinstance(value, int | float) else value.item()
-            # Python holds 1, 1.0 and True equal, and 0.0 and -0.0.
-            key = (type(number), number, math.copysign(1, number))
-            return self._unique[key] if key in self._unique else self._unique.setdefault(key, data(value))
-        with data_work:
-            sample = value.flat[:: 1 + value.size // _FINGERPRINT_LENGTH]
-            fingerprint = sample.tobytes()
-            alike = self._arrays.setdefault((value.shape, value.dtype, fingerprint), [])
-            for node in alike:
-                if node.value is value or np.array_equal(node.value, value):
-                    return node
-            alike.append(data(value))
-            first = value.flat[:1]
-            if value.size and fingerprint == first.tobytes() * len(sample) and (value == first[0]).all():
-                self._repeated[alike[-1]] = self._data(first.reshape(()))
-            return alike[-1]
-
-    def _node(
-        self, op: str, args: Sequence[Node], shape: Shape, kind: str = "float", attr: Any = None
-    ) -> Node:
-        key = (op, tuple(map(id, args)), shape, attr)
-        node = self._unique.get(key)
-        if node is None:
-            node = make(op, args, shape, None, kind, attr)
-            node = self._unique[key] = self._data(node.value) if node.is_data else node
-        return node
-
-    def _expand(self, x: Node, shape: Shape) -> Node:
-        if x.shape == shape:
-            return x
-        # Data is not folded here: a broadcast constant is worth recognising later.
-        x = x.args[0] if x.op == "expand" else x
-        key = ("expand", id(x), shape)
-        return self._unique.setdefault(key, Node("expand", (x,), shape, None, x.kind))
 
     def _reshape(self, x: Node, shape: Shape) -> Node:
         x = x.args[0] if x.op == "reshape" else x

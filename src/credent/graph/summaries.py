@@ -112,3 +112,23 @@ def with_reference_rows_kept(operands: tuple) -> tuple:
         return any(other.ndim > row.ndim and other.axes[0].inputs & row.attr.inputs for other in nodes)
 
     return tuple(_as_summary("row", operand) if is_reference(operand) else operand for operand in operands)
+
+
+# Takes a function's name, its arguments and its keywords, and gives None to let the call go ahead.
+Answer = Callable[[str, tuple, dict], Node | None]
+_answer: ContextVar[Answer | None] = ContextVar("answers to summaries", default=None)
+
+
+@contextmanager
+def answering(answer: Answer) -> Iterator[None]:
+    """Inside the block, `answer` may give the result of a reduction of data, which is then not computed."""
+    token = _answer.set(answer)
+    try:
+        yield
+    finally:
+        _answer.reset(token)
+
+
+def answered(function: str, args: tuple, keywords: dict) -> Node | None:
+    answer = _answer.get()
+    return answer(function, args, keywords) if answer and function in REDUCTIONS else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from credent.errors import FitError, UnknownNameError, unknown_name
 from credent.many.outcomes import Outcome
-from credent.results.summary import printable
+from credent.phrases import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,9 +117,5 @@ class Fits:
             rest = f"\n... and {len(shown) - _MOST_PRINTED_ROWS:,} more rows; see .table"
         else:
             rest = ""
-        first = (
-            shown.head(_MOST_PRINTED_ROWS)
-            .round({"ess_bulk": 0})
-            .rename(index=lambda label: printable(str(label)))
-        )
+        first = shown.head(_MOST_PRINTED_ROWS).round({"ess_bulk": 0}).rename(index=printable)
         return f"{self.verdict()}\n\n{first.to_string(float_format='{:.4g}'.format)}{rest}"

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credent.engines import nuts
-from credent.errors import CredentError
+from credent.errors import CredentError, tails_of
 from credent.graph.node import settle
 from credent.many.sharing import Listing
 from credent.many.subject import Case
 from credent.results import summary
 from credent.results.convergence import convergence, energy_fraction
 from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, LARGEST_R_HAT, Diagnostics
-from credent.results.draws import tails_of
 from credent.results.posterior import Posterior
 
 # These are stricter than an ordinary fit's limits, so that a doubtful case gets that fit's full verdict.

@@ -10,6 +10,7 @@ import numpy as np
 
 from credent.errors import unknown_name
 from credent.networks.layout import Layout, position_among
+from credent.phrases import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -124,11 +125,6 @@ class Answer(_ByNode):
         evidence = f" Log probability of the evidence: {round(self.log_evidence, 6) + 0.0:.6f}"
         evidence += "." if self.exact else f" ± {self.log_evidence_error:.6f}."
         return "\n".join([*lines, verdict[self.method] + evidence * math.isfinite(self.log_evidence)])
-
-
-def printable(label: object) -> str:
-    """Names come from files, and must not steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
 class CaseAnswers(_ByNode):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler.native import exact_kernel
+from credent.contraction.backtracking import draw_state
+from credent.contraction.packing import Packed, entry_of, piece, starts_of
 from credent.errors import FitError
-from credent.networks.backtracking import draw_state
 from credent.networks.exact import Question
-from credent.networks.packing import Packed, entry_of, piece, starts_of
 from credent.networks.sampling import Forward, batches
 
 # Errors come from the spread between chains, so they hold however slowly each one moves.

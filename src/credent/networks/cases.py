@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from credent.contraction.elimination import search_cost
+from credent.contraction.packing import piece, starts_of
 from credent.errors import DataError
 from credent.networks.answers import CaseAnswers
-from credent.networks.elimination import search_cost
 from credent.networks.exact import Question
 from credent.networks.layout import Evidence, Layout
-from credent.networks.packing import piece, starts_of
 
 
 def _question(layout: Layout, codes: np.ndarray, fixed: dict[int, int], memory: float) -> Question:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from credent.contraction.elimination import Factor
 from credent.errors import DataError, ModelError
 from credent.networks import graphs
 from credent.networks.adjustment import adjustment_set, adjustment_sets, adjusts
-from credent.networks.elimination import Factor
 from credent.networks.expressions import Evaluation, Product, free_in, mentioned, spelled
 from credent.networks.identification import Identification, NotIdentifiableError
-from credent.networks.network import Network
 from credent.networks.observations import read_codes
+from credent.networks.queries import Queries
 
 __all__ = ["Effect", "NotIdentifiableError", "adjustment_set", "adjustment_sets", "adjusts", "identify"]
 
@@ -23,7 +23,7 @@ Weights = Callable[[tuple[str, ...]], np.ndarray]
 
 
 def identify(
-    network: Network, effect: graphs.Names, do: Any, given: Any = (), hidden: graphs.Names | None = ()
+    network: Queries, effect: graphs.Names, do: Any, given: Any = (), hidden: graphs.Names | None = ()
 ) -> "Effect":
     """P(effect | do, given) as a formula in the nodes that are not hidden. Only the arrows are used.
 
@@ -55,7 +55,7 @@ class Effect:
     """
 
     def __init__(
-        self, network: Network, effects: tuple, causes: tuple, conditions: tuple, settings: Mapping[str, Any]
+        self, network: Queries, effects: tuple, causes: tuple, conditions: tuple, settings: Mapping[str, Any]
     ) -> None:
         self._network, self._settings = network, settings
         self.effects, self.causes, self.conditions = effects, causes, conditions
@@ -120,7 +120,7 @@ class Effect:
 
     def _weights(self, observed: Any) -> Weights:
         network = self._network
-        if isinstance(observed, Network):
+        if isinstance(observed, Queries):
 
             def probabilities(nodes: tuple[str, ...]) -> np.ndarray:
                 orders = (

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from credent.contraction.elimination import Factor, TooLargeError, contract_logs
 from credent.networks import graphs
 from credent.networks.dirichlet import Tables
-from credent.networks.elimination import Factor, TooLargeError, contract_logs
 from credent.networks.layout import Evidence
 from credent.networks.network import Network
 

@@ -13,12 +13,13 @@ from typing import cast
 
 import numpy as np
 
+from credent.contraction.buckets import Task
+from credent.contraction.elimination import MEMORY, Plan, search_cost
+from credent.contraction.packing import ABSENT, KEPT, MAXIMISED, SUMMED, joined, pack
 from credent.errors import DataError
 from credent.networks import graphs
-from credent.networks.buckets import Task
-from credent.networks.elimination import MEMORY, Plan, search_cost
 from credent.networks.layout import Evidence, Layout
-from credent.networks.packing import ABSENT, KEPT, MAXIMISED, SUMMED, joined, pack
+from credent.phrases import first_few
 
 _REMEDY = (
     "Ask about fewer nodes, raise memory=, or estimate marginals with standard errors: "
@@ -197,7 +198,7 @@ class Question:
         if not (conflict.seen or conflict.soft):
             return "The network's factors give every case a weight of zero. Check them."
         named = self.layout.describe(conflict)
-        listed = ", ".join(named[:_MOST_NAMED]) + (", ..." if len(named) > _MOST_NAMED else "")
+        listed = first_few(named, _MOST_NAMED)
         fault = "has probability zero" if len(named) == 1 else "cannot all hold"
         return f"The evidence is impossible: {listed} {fault}. Correct it, or give it some probability."
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from credent.networks.elimination import Factor, contract
+from credent.contraction.elimination import Factor, contract
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from credent.contraction.buckets import Task
+from credent.contraction.elimination import MEMORY, Plan
+from credent.contraction.packing import SUMMED, blank_codes, pack, starts_of
 from credent.errors import DataError, unknown_name
-from credent.networks.buckets import Task
-from credent.networks.elimination import MEMORY, Plan
-from credent.networks.packing import SUMMED, blank_codes, pack, starts_of
 
 if TYPE_CHECKING:
     from credent.networks.parts import Parts

@@ -1,7 +1,6 @@
 """Learning a network's tables from cases, as Dirichlet posteriors."""
 
 import itertools
-import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credent.errors import DataError, ModelError
+from credent.errors import DataError, ModelError, tails_of, whole_number
 from credent.language.inputs import as_column
 from credent.networks import dirichlet, gaps, graphs
 from credent.networks.dirichlet import Tables
@@ -164,8 +163,7 @@ class FittedNetwork(Network):
         seed: int | None = None,
     ) -> dict[str, dict[Any, np.ndarray]]:
         """A query under each posterior draw of the tables: `answer[node][state]` is an array."""
-        if not isinstance(draws, numbers.Integral) or draws < 1:
-            raise ModelError(f"draws must be a whole number above 0, but it is {draws!r}.")
+        draws = whole_number("draws", draws, error=ModelError)
         # The query under the mean tables refuses unknown names and impossible evidence.
         asked = list(self.query(targets, given=given, do=do))
         query = DrawnQuery(self, asked, self._layout.evidence(given, do))
@@ -185,9 +183,7 @@ class FittedNetwork(Network):
         **options: Any,
     ) -> dict[str, dict[Any, tuple[float, float]]]:
         """Central credible intervals: `answer[node][state]` is (low, high). Options: draws, seed."""
-        if not (isinstance(prob, numbers.Real) and 0 < prob < 1):
-            raise ModelError(f"An interval's probability lies between 0 and 1, but it is {prob!r}.")
-        tails = [(1 - prob) / 2, (1 + prob) / 2]
+        tails = tails_of(prob, ModelError)
         return {
             node: {state: tuple(np.quantile(draws, tails).tolist()) for state, draws in by_state.items()}
             for node, by_state in self.query_draws(targets, given, do, **options).items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from credent.contraction.elimination import Factor
 from credent.distributions import Categorical
 from credent.distributions.support import Integers
 from credent.errors import ModelError, ShapeError
@@ -16,13 +17,12 @@ from credent.graph.node import Node, ancestors, as_node, variable
 from credent.graph.structural import expand, plain
 from credent.language.markov import Markov
 from credent.language.paths import Exactly
+from credent.language.statement import Statement
+from credent.language.trace import Declaration
 from credent.networks.dependence import reads_by_element
-from credent.networks.elimination import Factor
 from credent.networks.graphs import ancestors as with_ancestors
 
 if TYPE_CHECKING:
-    from credent.language.statement import Statement
-    from credent.language.trace import Declaration
     from credent.networks.network import Network
 
 _MOST_ENTRIES = 1 << 22
@@ -44,7 +44,7 @@ def declare(
         m[node] = Categorical(table[tuple(m[parent] for parent in network.parents[node])], **placement)
 
 
-def _element_names(item: "Declaration") -> list[str]:
+def _element_names(item: Declaration) -> list[str]:
     if not item.node.shape:
         return [item.name]
     labels = [
@@ -87,7 +87,7 @@ class _Grid(NamedTuple):
 class Tabulation:
     """Each element of each declaration is a node. A derived quantity's table holds only zeros and ones."""
 
-    def __init__(self, statement: "Statement") -> None:
+    def __init__(self, statement: Statement) -> None:
         self.states: dict[str, list] = {}
         self.parents: dict[str, tuple] = {}
         self.tables: dict[str, np.ndarray] = {}
@@ -117,7 +117,7 @@ class Tabulation:
             self._names[node] = names
             self._sources[node] = np.array([frozenset([name]) for name in names]).reshape(node.shape)
 
-    def _axes(self, item: "Declaration", scopes: list[frozenset]) -> dict[str, int]:
+    def _axes(self, item: Declaration, scopes: list[frozenset]) -> dict[str, int]:
         """Give each parent, in the order declared, the first axis that no parent beside it has."""
         holding: dict[str, list[frozenset]] = {}
         for scope in set(scopes):
@@ -130,7 +130,7 @@ class Tabulation:
             axes[node] = next(axis for axis in count() if axis not in taken)
         return axes
 
-    def _grid(self, item: "Declaration") -> _Grid:
+    def _grid(self, item: Declaration) -> _Grid:
         scopes = reads_by_element(item.node, item.distribution, self._sources)
         axes = self._axes(item, scopes)
         shape = [1] * len(set(axes.values()))
@@ -154,7 +154,7 @@ class Tabulation:
         ]
         return _Grid(parents, shape, values)
 
-    def _add_sequence(self, item: "Declaration", sequence: Markov) -> None:
+    def _add_sequence(self, item: Declaration, sequence: Markov) -> None:
         """Each time is declared by itself, so that its table has only the time before as a parent."""
         names, shape = _element_names(item), (1, *sequence.state_shape)
         law, width = sequence.first, math.prod(shape)
@@ -168,7 +168,7 @@ class Tabulation:
                 law = sequence.moves(state.node, np.array([time]))
         self._name(item.node, names)
 
-    def _add(self, item: "Declaration", names: list[str]) -> None:
+    def _add(self, item: Declaration, names: list[str]) -> None:
         if item.distribution is not None and item.distribution.event()[0]:
             raise _not_finite(item)
         grid = self._grid(item)
@@ -205,7 +205,7 @@ class Tabulation:
                 raise ModelError(f"The parameters of '{node}' are not valid at some values of its parents.")
 
 
-def _values(item: "Declaration", grid: _Grid) -> np.ndarray:
+def _values(item: Declaration, grid: _Grid) -> np.ndarray:
     assert item.distribution is not None
     support = item.distribution.support
     if support.discrete:
@@ -218,14 +218,14 @@ def _values(item: "Declaration", grid: _Grid) -> np.ndarray:
     raise _not_finite(item)
 
 
-def _not_finite(item: "Declaration") -> ModelError:
+def _not_finite(item: Declaration) -> ModelError:
     return ModelError(
         f"{item} is not a number with finitely many values, so it cannot be a node of a network. Use fit() "
         "for this model, or give the variable a finite distribution."
     )
 
 
-def _require_small(item: "Declaration", entries: float) -> None:
+def _require_small(item: Declaration, entries: float) -> None:
     if entries > _MOST_ENTRIES:
         raise ModelError(
             f"{item} needs tables of over {_MOST_ENTRIES:,} entries. Give its elements fewer parents, "

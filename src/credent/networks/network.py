@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from credent import upward
 from credent.errors import ModelError
 from credent.networks import adjustment, graphs, joints, models
 from credent.networks.labelled import arrays_of
@@ -89,15 +90,11 @@ class Network(Queries):
     @staticmethod
     def read(path: str | Path, **options: Any) -> Any:
         """Read BIF, XMLBIF, Hugin, GeNIe or UAI. A file with decisions gives an `InfluenceDiagram`."""
-        from credent.networks import files
-
-        return files.read(path, **options)
+        return upward.read_network(path, **options)
 
     def write(self, path: str | Path, **options: Any) -> None:
         """Write the format that the file's extension names."""
-        from credent.networks import files
-
-        files.write(self, path, **options)
+        upward.write_network(self, path, **options)
 
     def with_tables(self, tables: Mapping[str, Any]) -> "Network":
         """The same graph, with these arrays in place of those nodes' tables."""
@@ -159,18 +156,14 @@ class Network(Queries):
 
     def fit(self, table: Any, prior: Any = "bdeu", **options: Any) -> "FittedNetwork":
         """The same graph, with Dirichlet posteriors over its tables learned from a table of cases."""
-        from credent.networks.learning import fit
-
-        return fit(self, table, prior, **options)
+        return upward.fit_network(self, table, prior, **options)
 
     @staticmethod
     def from_cases(
         table: Any, parents: Mapping, states: Mapping | None = None, **options: Any
     ) -> "FittedNetwork":
         """As `fit`, from the arcs alone. States that are not in `states` come from the table's columns."""
-        from credent.networks.learning import fit_graph
-
-        return fit_graph(table, parents, states, **options)
+        return upward.fit_graph(table, parents, states, **options)
 
     def plot(self, given: Any = None, do: Mapping | None = None, path: Any = None, **options: Any) -> Any:
         """The graph with each node's marginal. It shows in a notebook, and `path` also writes it."""

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent.contraction.packing import UNKNOWN
 from credent.errors import DataError, UnknownNameError, unknown_name
+from credent.language.inputs import columns_of
 from credent.networks.layout import Layout, position_finder
-from credent.networks.packing import UNKNOWN
 from credent.networks.parts import Parts
 
 if TYPE_CHECKING:
@@ -32,8 +33,6 @@ def is_file(table: Any) -> bool:
 def _columns_of(table: Any, nodes: Collection[str]) -> tuple[dict[str, Any], list[str]]:
     """A file's cells stay text, since NA, None and TRUE may be the names of states."""
     import pandas as pd
-
-    from credent.language.inputs import columns_of
 
     if is_file(table):
         from credent.tables import read_table

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from credent.contraction.elimination import Factor
 from credent.networks import graphs
-from credent.networks.answers import printable
-from credent.networks.elimination import Factor
 from credent.networks.labelled import names_in, require_known_parents
 from credent.networks.layout import position_among
 from credent.networks.validation import checked_states, checked_table, checked_weights
+from credent.phrases import printable
 
 _MAPPINGS = ("states", "parents", "children", "tables")
 

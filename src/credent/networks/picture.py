@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from credent.errors import CredentError, DataError, ModelError
-from credent.networks.network import Network
+from credent.networks.queries import Queries
 from credent.plots.diagram import Diagram, Edge, Node
 from credent.replacing import replacing
 
@@ -21,7 +21,7 @@ _MOST_STATES = 100
 
 
 def draw(
-    network: Network,
+    network: Queries,
     given: Mapping | None = None,
     do: Mapping | None = None,
     path: str | Path | None = None,
@@ -72,7 +72,7 @@ def _saved(diagram: Diagram, path: str | Path | None) -> Diagram:
     return diagram
 
 
-def notebook_svg(network: Network) -> str | None:
+def notebook_svg(network: Queries) -> str | None:
     """None, which makes a notebook print text instead, if the picture would be slow or cannot be made."""
     try:
         return draw(network).svg if len(network.nodes) <= _MOST_NODES_UNASKED else None
@@ -81,7 +81,7 @@ def notebook_svg(network: Network) -> str | None:
 
 
 def draw_pair(
-    network: Network, first: str, second: str, given: Mapping | None = None, path: str | Path | None = None
+    network: Queries, first: str, second: str, given: Mapping | None = None, path: str | Path | None = None
 ) -> "Figure":
     """Two nodes' joint table with its marginals, and both conditionals. Probabilities are drawn as areas."""
     from matplotlib.collections import PolyCollection

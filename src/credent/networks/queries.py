@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent.contraction.elimination import MEMORY
 from credent.engines.random import new_stream
-from credent.errors import FitError
+from credent.errors import FitError, whole_number
 from credent.networks import approximate, cases, joints, observations, sampling
 from credent.networks.answers import Answer, CaseAnswers, Explanation
-from credent.networks.elimination import MEMORY
 from credent.networks.exact import Question
 from credent.networks.layout import Layout
 from credent.networks.parts import Parts
@@ -67,7 +67,8 @@ class Queries(Parts):
             return Answer(self._layout, nodes, method, *question.marginals(numbered))
         if method not in _ESTIMATORS:
             raise FitError(f"method={method!r} is not available. Choose exact, weighting or gibbs.")
-        estimates = _ESTIMATORS[method](question, numbered, _count(draws, least=2), _stream(seed, method))
+        draws = whole_number("draws", draws, least=2)
+        estimates = _ESTIMATORS[method](question, numbered, draws, _stream(seed, method))
         if estimates.problem:
             warnings.warn(estimates.problem, RuntimeWarning, stacklevel=2)
         return Answer(self._layout, nodes, method, *estimates)
@@ -140,10 +141,9 @@ class Queries(Parts):
         memory: float = MEMORY,
     ) -> "pd.DataFrame":
         """Independent cases, exact under evidence too, as a table with a categorical column a node."""
-        question = self._question(given, do, memory)
-        return observations.table_of(
-            self._layout, sampling.simulate(question, _count(draws), _stream(seed, "simulation"))
-        )
+        question, draws = self._question(given, do, memory), whole_number("draws", draws, least=0)
+        columns = sampling.simulate(question, draws, _stream(seed, "simulation"))
+        return observations.table_of(self._layout, columns)
 
     def expected_counts(
         self, codes: np.ndarray, weights: np.ndarray | None = None, *, memory: float = MEMORY
@@ -164,14 +164,6 @@ class Queries(Parts):
         """Whether the numbers make nodes, or sets of nodes, independent at every state of those `given`."""
         first, second, given = map(self.require_nodes, (first, second, given))
         return self.joint([*first, *second, *given]).independent(first, second, given, tolerance)
-
-
-def _count(draws: Any, least: int = 0) -> int:
-    if isinstance(draws, bool) or not (
-        isinstance(draws, numbers.Real) and least <= float(draws) and draws % 1 == 0
-    ):
-        raise FitError(f"draws must be a whole number from {least} up, but it is {draws!r}.")
-    return int(float(draws))
 
 
 def _stream(seed: int | None, purpose: str) -> np.ndarray:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from credent.compiler.native import exact_kernel
+from credent.contraction.packing import Packed, piece
 from credent.engines.random import uniform
 from credent.networks.exact import Question
-from credent.networks.packing import Packed, piece
 
 # This many cases go through the whole network together, so that their parents' states stay in the cache.
 _BLOCK = 2048

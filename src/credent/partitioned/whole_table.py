@@ -1,11 +1,10 @@
 """Gives `x.mean()` in a model the value of the whole table, whichever rows the model is traced on.
 
-Work on data is done as it is written, and leaves no graph to read. So the table's columns enter the model as
-`_Column`s, which stay so through every operation on data and answer their own summaries.
+Work on data is done as it is written, and leaves no graph to read. So each summary is answered at the moment
+that the model asks for it.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from credent.errors import ModelError
 from credent.graph.node import Node, data
+from credent.graph.summaries import answering
 
 SUMMARIES = ("mean", "std", "var", "sum", "min", "max")
 _SPELLINGS = {**{name: name for name in SUMMARIES}, "amin": "min", "amax": "max"}
@@ -81,74 +81,36 @@ class WholeTable:
         self.function, self.inputs, self.values, self.tallies = function, inputs, values, tallies
 
     def __call__(self, m: Any, /, **inputs: Any) -> None:
-        token = _tracing.set((self, iter(self.values or ())))
-        try:
-            self.function(m, **{name: _followed(value) for name, value in inputs.items()})
-        finally:
-            _tracing.reset(token)
+        values = iter(self.values or ())
+        with answering(lambda name, args, keywords: self._summary(values, name, *args, **keywords)):
+            self.function(m, **inputs)
 
-
-_tracing: ContextVar[tuple[WholeTable, Any] | None] = ContextVar("whole table", default=None)
-
-
-def _followed(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_followed, value)) if type(value) is tuple else value
-    tracing = _tracing.get()
-    if tracing and type(value) is Node and value.is_data and has_rows(value, tracing[0].inputs):
-        return _Column(value.op, (), value.shape, value.axes, value.kind, value.attr, value.value)
-    return value
-
-
-def _summary(
-    name: str,
-    column: Any = None,
-    axis: Any = None,
-    *others: Any,
-    ddof: float = 0,
-    keepdims: bool = False,
-    **rest: Any,
-) -> Node | None:
-    """The whole table's value, or None if this call is not a summary that can be put together."""
-    tracing = _tracing.get()
-    if not tracing or name not in _SPELLINGS or others or rest or not isinstance(column, _Column):
-        return None
-    model, values = tracing
-    is_numeric = column.kind != "label" or (column.dtype.kind in "Mm" and name[-3:] in ("min", "max"))
-    if not (is_numeric and axis in (None, 0, -column.ndim) and column.axes[0].is_rows):
-        return None
-    if model.values is None or model.tallies is not None:
-        tally = Tally.of(_SPELLINGS[name], column.value, axis, ddof, keepdims)
-        if model.tallies is not None:
-            model.tallies.append(tally)
-    value = tally.value() if model.values is None else next(values, None)
-    if value is None:
-        raise ModelError("The model asks for other summaries of its inputs on these rows than on the table.")
-    return data(value, None, column.attr._replace(is_summary=True, categories=None))
-
-
-class _Column(Node):
-    """Data with a value for each row of the table."""
-
-    __slots__ = ()
-    __hash__ = Node.__hash__
-
-    def __array_function__(self, function: Callable, types: Any, args: tuple, keywords: dict) -> Any:
-        summary = _summary(function.__name__, *args, **keywords) if function.__name__ in _SPELLINGS else None
-        if summary is not None:
-            return summary
-        return _followed(super().__array_function__(function, types, args, keywords))
-
-
-def _following(name: str, method: Callable) -> Callable:
-    def follow(self: _Column, *args: Any, **keywords: Any) -> Any:
-        summary = _summary(name, self, *args, **keywords) if name in _SPELLINGS else None
-        return _followed(method(self, *args, **keywords)) if summary is None else summary
-
-    return follow
-
-
-_NOT_OPERATIONS = ("__init__", "__hash__", "__getattr__", "__array_function__")
-for _name, _method in vars(Node).items():
-    if callable(_method) and _name not in _NOT_OPERATIONS:
-        setattr(_Column, _name, _following(_name, _method))
+    def _summary(
+        self,
+        values: Iterator[np.ndarray],
+        name: str,
+        /,
+        column: Any = None,
+        axis: Any = None,
+        *others: Any,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **rest: Any,
+    ) -> Node | None:
+        """The whole table's value, or None if this call is not a summary that can be put together."""
+        is_column = isinstance(column, Node) and has_rows(column, self.inputs)
+        if name not in _SPELLINGS or others or rest or not is_column:
+            return None
+        is_numeric = column.kind != "label" or (column.dtype.kind in "Mm" and name[-3:] in ("min", "max"))
+        if not (is_numeric and axis in (None, 0, -column.ndim) and column.axes[0].is_rows):
+            return None
+        if self.values is None or self.tallies is not None:
+            tally = Tally.of(_SPELLINGS[name], column.value, axis, ddof, keepdims)
+            if self.tallies is not None:
+                self.tallies.append(tally)
+        value = tally.value() if self.values is None else next(values, None)
+        if value is None:
+            raise ModelError(
+                "The model asks for other summaries of its inputs on these rows than on the table."
+            )
+        return data(value, None, column.attr._replace(is_summary=True, categories=None))

@@ -1,14 +1,14 @@
 """Answers that are averaged over drawn graphs. A graph is a matrix of truth values by parent and child."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from credent.errors import FitError
-from credent.structure.data import Cases, listed
+from credent.errors import FitError, tails_of
+from credent.networks.labelled import names_in
+from credent.structure.data import Cases
 
 # Errors come from the means of consecutive runs of draws, since a chain's draws are not independent.
 _BATCHES = 16
@@ -32,7 +32,7 @@ class Contrast(NamedTuple):
 
     cause: str
     outcome: str
-    change: list
+    change: tuple
     state: Any
 
 
@@ -56,9 +56,7 @@ class Effect:
         return float((self.draws != 0).mean())
 
     def interval(self, prob: float = 0.95) -> tuple[float, float]:
-        if not (isinstance(prob, numbers.Real) and 0 < prob < 1):
-            raise FitError(f"An interval's probability lies between 0 and 1, but it is {prob!r}.")
-        low, high = np.quantile(self.draws, [(1 - prob) / 2, (1 + prob) / 2]).tolist()
+        low, high = np.quantile(self.draws, tails_of(prob, FitError)).tolist()
         return low, high
 
     def __float__(self) -> float:
@@ -110,7 +108,7 @@ def weighted_means(values: np.ndarray, log_evidence: np.ndarray) -> tuple[np.nda
 def checked_question(cases: Cases, targets: Any, given: Any, do: Any) -> tuple[list[str], dict, dict]:
     if isinstance(targets, Mapping):
         raise FitError("The first argument lists the variables to ask about. Pass evidence as given={...}.")
-    asked = [cases.names[at] for at in dict.fromkeys(map(cases.index, listed(targets) or cases.names))]
+    asked = [cases.names[at] for at in dict.fromkeys(map(cases.index, names_in(targets) or cases.names))]
     for name, values in (("given", given), ("do", do)):
         if not (values is None or isinstance(values, Mapping)):
             raise FitError(f"{name}= takes a dict of variables and their values, but it is {values!r}.")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credent.cores import on_all_cores
 from credent.structure.prior import GraphPrior
 from credent.structure.scores import Scorer, score_families
-from credent.structure.threads import on_all_cores
 
 # How far, in log weight, a listed set may fall below the best of its subsets.
 _SLACK = 6.0

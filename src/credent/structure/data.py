@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from credent.errors import DataError, unknown_name
 from credent.language.inputs import Column, as_column
+from credent.networks.labelled import names_in
 from credent.structure.inputs import experiments, raw_columns
 
 MOST_VARIABLES, MOST_LEVELS = 300, 255
@@ -48,17 +49,10 @@ class Cases:
         return value
 
 
-def listed(names: Any) -> list:
-    """One name, several or None, as a list."""
-    if names is None:
-        return []
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
 def read_cases(
     table: Any, score: str, columns: Any, categorical: Any, interventions: Any, missing: str, bins: int
 ) -> Cases:
-    wanted, categorical = list(map(str, listed(columns))), list(map(str, listed(categorical)))
+    wanted, categorical = list(map(str, names_in(columns))), list(map(str, names_in(categorical)))
     experiment = [interventions] if isinstance(interventions, str) else []
     raw = raw_columns(table, [*wanted, *experiment] if wanted else None)
     for name in [*wanted, *categorical, *experiment]:

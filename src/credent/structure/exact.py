@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from credent.compiler.native import kernel
+from credent.cores import on_all_cores
 from credent.engines.random import new_stream
 from credent.structure.prior import GraphPrior
 from credent.structure.scores import Scorer, score_sets
@@ -28,7 +29,6 @@ from credent.structure.subsets import (
     sum_features,
     sum_forward,
 )
-from credent.structure.threads import on_all_cores
 
 _accumulate, _sum_features = kernel(accumulate), kernel(sum_features)
 _sum_backward, _sum_forward = kernel(sum_backward), kernel(sum_forward)

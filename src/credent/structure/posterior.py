@@ -8,12 +8,13 @@ import numpy as np
 
 from credent.errors import FitError, whole_number
 from credent.networks.graphs import EquivalenceClass, Parents, parents_first
+from credent.networks.labelled import names_in
 from credent.results.diagnostics import Diagnostics
 from credent.results.posterior import Estimate
 from credent.seeds import seed_sequence
 from credent.structure import averaging, directions, text
 from credent.structure.averaging import AveragedAnswer, Contrast, Effect
-from credent.structure.data import Cases, listed
+from credent.structure.data import Cases
 from credent.structure.exact import ExactGraphs
 from credent.structure.linear import LinearModels
 from credent.structure.prior import GraphPrior, named_parents
@@ -180,9 +181,9 @@ class GraphPosterior:
         if not hasattr(parents, "items"):
             raise FitError("Give the graph as a network, or as a dict from each node to its parents.")
         above = {
-            self._cases.index(n): sorted(set(map(self._cases.index, listed(p)))) for n, p in parents.items()
+            self._cases.index(n): sorted(set(map(self._cases.index, names_in(p)))) for n, p in parents.items()
         }
-        parents_first({node: listed(each) for node, each in parents.items()})
+        parents_first({node: names_in(each) for node, each in parents.items()})
         families = (np.array([above.get(node, [])], np.int16) for node in range(len(self.nodes)))
         return float(sum(score_families(self._scorer, node, each)[0] for node, each in enumerate(families)))
 
@@ -207,10 +208,10 @@ class GraphPosterior:
         start, end = self._pair(cause, outcome)
         if start == end:
             raise FitError(f"'{cause}' is both the cause and the outcome. Name two variables.")
-        if change is not None and len(listed(change)) != 2:
+        if change is not None and len(names_in(change)) != 2:
             raise FitError(f"change= is a pair, the old value and the new, but it is {change!r}.")
         random = np.random.default_rng(seed_sequence(self.settings.seed, "effects"))
-        question = Contrast(self.nodes[start], self.nodes[end], listed(change), state)
+        question = Contrast(self.nodes[start], self.nodes[end], names_in(change), state)
         return self._models.effect(self._graphs, question, random)
 
     def graph(self, least: float = 0.5) -> "Diagram":

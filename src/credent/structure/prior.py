@@ -9,7 +9,8 @@ import numpy as np
 
 from credent.errors import ModelError
 from credent.networks.graphs import parents_first
-from credent.structure.data import Cases, listed
+from credent.networks.labelled import names_in
+from credent.structure.data import Cases
 
 # Far beyond what data support in practice, and what keeps a sampled graph's storage small.
 MOST_PARENTS = 30
@@ -67,10 +68,10 @@ def _by_size(prior: Any, nodes: int, limit: int) -> np.ndarray:
 def _edge_matrix(cases: Cases, edges: Any, what: str) -> np.ndarray:
     if isinstance(edges, Mapping):
         raise ModelError(f"Give the {what} edges as a list of (parent, child) pairs.")
-    matrix, items = np.zeros((len(cases.names),) * 2, bool), listed(edges)
+    matrix, items = np.zeros((len(cases.names),) * 2, bool), names_in(edges)
     is_one_pair = len(items) == 2 and all(isinstance(item, str) and "->" not in item for item in items)
     for edge in [items] if is_one_pair else items:
-        ends = [end.strip() for end in edge.split("->")] if isinstance(edge, str) else listed(edge)
+        ends = [end.strip() for end in edge.split("->")] if isinstance(edge, str) else names_in(edge)
         if len(ends) != 2:
             raise ModelError(
                 f"The {what} edge {edge!r} must be a (parent, child) pair, or 'parent -> child'."
@@ -85,8 +86,8 @@ def _against_tiers(cases: Cases, tiers: Any) -> np.ndarray:
     rank = np.full(len(cases.names), np.nan)
     if isinstance(tiers, Mapping):
         tiers = [[name for name in tiers if tiers[name] == level] for level in sorted(set(tiers.values()))]
-    for level, tier in enumerate(listed(tiers)):
-        for name in listed(tier):
+    for level, tier in enumerate(names_in(tiers)):
+        for name in names_in(tier):
             if name not in cases.left_out:
                 if rank[cases.index(name)] < level:
                     raise ModelError(f"'{name}' is in two tiers. Keep it in one.")

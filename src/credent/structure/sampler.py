@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credent.cores import on_all_cores
 from credent.engines.random import new_stream
 from credent.structure.candidates import Families, as_candidates, joined, keys_of, promising_families
 from credent.structure.moves import Block, Chain, Graph, Target, run_chain
 from credent.structure.prior import GraphPrior
 from credent.structure.scores import Scorer, new_stack
 from credent.structure.subsets import new_layers, new_runs, new_scaled, scaled
-from credent.structure.threads import on_all_cores
 
 # Small blocks are cheap and settle details. The occasional large one turns a whole cluster round.
 _BLOCK_SIZES = (6, 6, 7, 7, 7, 8, 8, 8, 9, 10)

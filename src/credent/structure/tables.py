@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from credent.contraction.elimination import Factor, contract
 from credent.errors import FitError
 from credent.networks import dirichlet
 from credent.networks.answers import Marginal
-from credent.networks.elimination import Factor, contract
 from credent.networks.graphs import ancestors
 from credent.networks.layout import position_among
 from credent.networks.learning import MOST_CELLS
@@ -89,7 +89,7 @@ class TableModels:
     def effect(self, graphs: np.ndarray, question: Contrast, random: np.random.Generator) -> Effect:
         cause, outcome, change, state = question
         levels, states = self._states[cause], self._states[outcome]
-        change = [self._cases.as_state(cause, value) for value in change]
+        change = tuple(self._cases.as_state(cause, value) for value in change)
         old, new = (position_among(levels, value, cause) for value in change or (levels[0], levels[-1]))
         chosen = -1 if state is None else position_among(states, state, outcome)
         start, end = self._cases.index(cause), self._cases.index(outcome)

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING
 
-from credent.networks.answers import printable
+from credent.phrases import printable
 from credent.structure.directions import Link
 
 if TYPE_CHECKING:

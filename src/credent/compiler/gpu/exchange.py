@@ -18,7 +18,8 @@ from credent.compiler.board import YIELD
 from credent.compiler.body import is_random
 from credent.compiler.gpu.device import DeviceLoop, require_gpu
 from credent.compiler.gpu.kernel import WARP, LoopKernel, operands_of
-from credent.compiler.ir import Cell, Function, Lanes, Module
+from credent.compiler.ir import Function, Module
+from credent.compiler.lanes import Cell, Lanes
 from credent.compiler.packing import PackedLoop
 from credent.compiler.program import Program
 from credent.compiler.schedule import Loop

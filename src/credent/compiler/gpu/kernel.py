@@ -14,7 +14,8 @@ import llvmlite.binding as llvm
 
 from credent.compiler import jit, operations
 from credent.compiler.body import Body, element_at, index_key
-from credent.compiler.ir import Cell, Function, Lanes, Module
+from credent.compiler.ir import Function, Module
+from credent.compiler.lanes import Cell, Lanes
 from credent.compiler.layout import Pattern
 from credent.compiler.packing import PackedLoop, buffers_read
 from credent.compiler.schedule import Index, Loop, Task

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError, ModelError, UnknownNameError, unknown_name
-from credent.networks.answers import printable
 from credent.networks.influence import InfluenceDiagram
 from credent.networks.network import Network
 from credent.networks.validation import RowError
+from credent.phrases import printable
 
 MOST_ENTRIES = 2**25
 MOST_AXES = 60  # NumPy allows 64, and a query adds some of its own.

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from credent.compiler.native import kernel
+from credent.contraction.buckets import END, Task, Tree, of_input
+from credent.contraction.cliques import Work, fill, total_of
+from credent.contraction.packing import MAXIMISED, Packed
 from credent.engines.random import uniform
-from credent.networks.buckets import END, Task, Tree, of_input
-from credent.networks.cliques import Work, fill, total_of
-from credent.networks.packing import MAXIMISED, Packed
 
 
 def _weigh_states(

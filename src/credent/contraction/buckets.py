@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler.native import exact_kernel
-from credent.networks.packing import ABSENT, KEPT, MOST_AXES, Packed
+from credent.contraction.packing import ABSENT, KEPT, MOST_AXES, Packed
 
 END = -1
 # Setting up a pass over a clique costs about as much as this many of its entries.

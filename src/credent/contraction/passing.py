@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler.native import kernel
-from credent.networks.buckets import END, Task, Tree, arrange, of_bucket, of_input
-from credent.networks.cliques import (
+from credent.contraction.buckets import END, Task, Tree, arrange, of_bucket, of_input
+from credent.contraction.cliques import (
     SUM_INTO,
     Work,
     build_clique,
@@ -24,7 +24,7 @@ from credent.networks.cliques import (
     is_number,
     total_of,
 )
-from credent.networks.packing import MAXIMISED, Packed, entry_of, piece
+from credent.contraction.packing import MAXIMISED, Packed, entry_of, piece
 
 _WIDEST_SPAN = 650.0
 

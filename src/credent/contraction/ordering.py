@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler.native import exact_kernel
-from credent.networks.packing import ABSENT, MAXIMISED, MOST_AXES, SUMMED, Packed, piece
+from credent.contraction.packing import ABSENT, MAXIMISED, MOST_AXES, SUMMED, Packed, piece
 
 _NONE = -1
 _HOPELESS = 1e300

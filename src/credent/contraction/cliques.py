@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.networks.buckets import END, Tree, of_bucket, of_input
-from credent.networks.packing import Packed, entry_of
+from credent.contraction.buckets import END, Tree, of_bucket, of_input
+from credent.contraction.packing import Packed, entry_of
 
 _COPY, _MULTIPLY, _ADD, SUM_INTO = range(4)
 SHORTEST_BLOCK = 16
