@@ -8,6 +8,7 @@ from credent.language.statement import Statement
 from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
 from credent.planning.one_number import OneNumber, as_one_number
+from credent.planning.shrinkage import jumping
 from credent.planning.sites import Site, Sites, sites_of
 
 
@@ -44,6 +45,8 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
         return plan.prepare_for_gibbs(original)
     if device == "gpu":
         return plan.prepare_for_gpu(original)
+    if method == "auto":
+        return plan.solve(original, kept=jumping(original))
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
 
 
@@ -72,6 +75,8 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
         chosen = method
     elif discrete:
         chosen = "gibbs" if len(discrete) == len(sites.latents) else "nuts+gibbs"
+    elif rewrite and device == "cpu" and jumping(sites):
+        chosen = "nuts+gibbs"
     else:
         one_number = as_one_number(sites) if device == "cpu" else None
         chosen = "nuts" if one_number is None else "metropolis"

@@ -11,13 +11,14 @@ from credent.planning.elimination import Elimination
 from credent.planning.gibbs_steps import steps_for
 from credent.planning.mixed_target import mixed_target
 from credent.planning.removal import pairing
+from credent.planning.shrinkage import jumping
 from credent.planning.sites import Site, Sites
 
 _MOST_NAMES = 6
 _ENGINES = {
     "nuts": "Sampled by NUTS",
     "gibbs": "Sampled by Gibbs sampling",
-    "nuts+gibbs": "Sampled by NUTS, with Gibbs steps for the discrete ones",
+    "nuts+gibbs": "Sampled by NUTS, in turns with Gibbs steps",
     "grid": "Sampled by independence Metropolis from a grid",
     "metropolis": "Sampled by Metropolis-Hastings",
     "rejection": "Sampled by rejection",
@@ -80,12 +81,17 @@ def why_sampled(original: Sites, name: str) -> str:
 def _gibbs_steps(sites: Sites, method: str, rewrite: bool) -> list[str]:
     """One line for each kind of step, and one for each block."""
     steps = steps_for(sites if method == "gibbs" else mixed_target(sites, rewrite).discrete)
+    jumped = jumping(sites) if rewrite and method != "gibbs" else set()
+    steps = [step for step in steps if not jumped.issuperset(site.value for site in step.members)]
     rank = {site.name: at for at, site in enumerate(sites.latents)}
     steps.sort(key=lambda step: (step.kind == "together", rank[step.members[0].name]))
     names: dict[tuple[str, int], dict[str, None]] = {}
     for at, step in enumerate(steps):
         key = step.description, at if len(step.members) > 1 else -1
         names.setdefault(key, {}).update(dict.fromkeys(site.name for site in step.members))
+    if jumped:
+        how = "jumps of each coefficient's own scale, with the large coefficients integrated out"
+        names[how, -1] = dict.fromkeys(site.name for site in sites.latents if site.value in jumped)
     return ["Each sweep updates:", *(f"  {listed(own)}: {how}." for (how, _), own in names.items())]
 
 

@@ -154,18 +154,22 @@ def solve_given_choices(sites: Sites) -> bool:
     return _each_latent(sites, lambda _: 0, lambda site: _closed_form(sites, site, allows, True, partners))
 
 
-def integrate_effects(sites: Sites) -> bool:
+def integrate_effects(sites: Sites, kept: Collection[Node] = ()) -> bool:
     """Arrays of conjugate or Gaussian effects, largest first, given their hyperparameters."""
     discrete = {site.value for site in sites.latents if _is_discrete(site)}
 
     def attempt(site: Site) -> bool:
         # Integrating would tie together discrete variables that are left for Gibbs steps.
-        return site.value.size > 1 and _closed_form(sites, site, discrete.isdisjoint, False)
+        return (
+            site.value.size > 1
+            and site.value not in kept
+            and _closed_form(sites, site, discrete.isdisjoint, False)
+        )
 
     return _each_latent(sites, lambda site: site.value.size, attempt)
 
 
-def sum_out(sites: Sites, last: str | None = None) -> bool:
+def sum_out(sites: Sites, last: str | None = None, kept: Collection[Node] = ()) -> bool:
     """Finite variables, those with the fewest finite neighbours first, which keeps the sums small."""
     candidates = [site for site in reversed(sites.latents) if _is_discrete(site)]
     discrete = {site.value for site in candidates}
@@ -178,7 +182,7 @@ def sum_out(sites: Sites, last: str | None = None) -> bool:
     def cost(site: Site) -> tuple[bool, int]:
         return site.name == last, sum(node.size for node in neighbours[site.value] if node is not site.value)
 
-    for site in sorted(candidates, key=cost):
+    for site in sorted((site for site in candidates if site.value not in kept), key=cost):
         with suppress(NoSuchForm):
             finite.sum_out(sites, site)
             return True
@@ -190,13 +194,16 @@ def _exhaust(sites: Sites, rules: list[Rule]) -> None:
         pass
 
 
-def solve(original: Sites, last: str | None = None) -> Sites:
-    """Remove all the variables that can be removed. `last` names a finite one to leave until the end."""
+def solve(original: Sites, last: str | None = None, kept: Collection[Node] = ()) -> Sites:
+    """Remove all the variables that can be removed, but for the arrays that are `kept` for the sampler.
+
+    `last` names a finite one to leave until the end.
+    """
     sites = original.copy()
     sequences.split_observed(sites)
     _exhaust(sites, [sequences.remove_one])
     compress(sites)
-    summing: Rule = lambda current: sum_out(current, last)  # noqa: E731
+    summing: Rule = partial(sum_out, last=last, kept=kept)
     _exhaust(sites, [solve_gaussian_blocks, solve_isolated])
     discrete = [site for site in sites.latents if _is_discrete(site)]
     if len(sites.latents) > len(discrete) > 0 and all(site.value.size == 1 for site in discrete):
@@ -212,7 +219,7 @@ def solve(original: Sites, last: str | None = None) -> Sites:
             summing,
             solve_gaussian_blocks,
             solve_isolated,
-            integrate_effects,
+            partial(integrate_effects, kept=kept),
             solve_largest_coefficients,
         ],
     )
