@@ -7,10 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from credent.distributions.base import Distribution
+from credent.distributions.last_axis import last_of, sum_last
 from credent.distributions.support import NON_NEGATIVE, POSITIVE, Requirement, Support
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
+from credent.distributions.vector_support import REAL_VECTORS
 from credent.graph.axes import Axes, Shape
 from credent.graph.node import Node, data
+from credent.graph.structural import plain
 
 
 class Residuals(Distribution):
@@ -27,6 +30,36 @@ class Residuals(Distribution):
 
     def _log_density(self, x: Node) -> Node:
         return -self.count * (np.log(self.sd) + LOG_ROOT_TWO_PI) - 0.5 * x / (self.sd * self.sd)
+
+
+class Rotated(Distribution):
+    """The normal vector `loc + basis @ (sd * z)`, where the basis is known and z is standard normal."""
+
+    domains = {"sd": POSITIVE}
+    parameter_ranks = {"loc": 1, "sd": 1}
+
+    def __init__(self, loc: Node, sd: Node, basis: np.ndarray) -> None:
+        self.basis, self.inverse = basis, np.linalg.inv(basis)
+        self.log_volume = float(np.linalg.slogdet(basis)[1])
+        super().__init__({"loc": loc, "sd": sd}, {})
+
+    @property
+    def support(self) -> Support:
+        return REAL_VECTORS
+
+    def event(self) -> tuple[Shape, Axes]:
+        return last_of(self.loc)
+
+    def typical(self) -> Node:
+        return self.loc
+
+    def _log_density(self, x: Node) -> Node:
+        z = times_rows(self.inverse, plain(x) - plain(self.loc)) / self.sd
+        return sum_last(-0.5 * z * z - np.log(self.sd) - LOG_ROOT_TWO_PI) - self.log_volume
+
+
+def times_rows(matrix: np.ndarray, vectors: Node) -> Node:
+    return data(matrix) @ vectors if vectors.ndim == 1 else vectors @ data(matrix.T)
 
 
 class Absorbed(Distribution):

@@ -10,13 +10,15 @@ from credent.graph.node import Node, data, variable
 from credent.graph.structural import reshape
 from credent.planning.centring import Centred, Learner, Window, held_pull
 from credent.planning.offsets import Settings
+from credent.planning.pseudo_distributions import Rotated, times_rows
 
 # The code for a vector that is taken element by element grows as the square of its length.
 _LONGEST_UNROLLED = 5
 
 
 def is_random_normal_vector(distribution: Distribution) -> bool:
-    return type(distribution) is MultivariateNormal and not all(n.is_data for n in distribution.nodes())
+    is_normal = type(distribution) in (MultivariateNormal, Rotated)
+    return is_normal and not all(node.is_data for node in distribution.nodes())
 
 
 def _unlabelled(node: Node) -> Node:
@@ -97,6 +99,9 @@ def _by_innovations(name: str, shape: tuple[int, ...], mean: Node, root: Node) -
 
 def centre_vectors(name: str, shape: tuple[int, ...], normal: Distribution) -> tuple[Node, list[Learner]]:
     """The value in terms of one new free variable, and the parts whose scores are standard normal."""
+    if isinstance(normal, Rotated):
+        v = Centred(variable(name, shape), data(0.0), normal.sd)
+        return _unlabelled(normal.loc) + times_rows(normal.basis, normal.sd * v.score), [v]
     assert isinstance(normal, MultivariateNormal)
     mean, root, length = _unlabelled(normal.loc), _unlabelled(normal.root()), shape[-1]
     # A precision matrix gives an upper triangle, in which the last element comes first.
