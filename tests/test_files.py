@@ -1,12 +1,12 @@
 """ArviZ's layout, and saving and loading."""
 
 import datetime as dt
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from released_models import RELEASED, model_with
 
 import credent as cr
 from credent.results import datatree, storage
@@ -15,20 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
 
 TABLE = {"x": [0.0, 1.0, 2.0, 5.0], "group": ["b", "a", "b", "c"]}
 NEW = {"x": [1.0, 9.0], "group": ["c", "new"]}
-
-
-def model_with(prior_sd=1.0, power=1, extra=False):
-    @cr.model
-    def small(m, x, group, scale=1.0):
-        m.a = cr.Normal(0, sd=prior_sd, over=group)
-        m.b = cr.Normal(0, sd=1)
-        m.centre = m.a[group] + m.b * (x - x.mean())
-        m.effect = m.b**power
-        m.y = cr.Normal(m.centre, sd=scale)
-        if extra:
-            m.more = 2 * m.b
-
-    return small
 
 
 @cr.model
@@ -200,7 +186,7 @@ def test_saving_keeps_permissions_and_needs_a_folder(post, path):
 
 def test_a_file_of_version_1_always_opens():
     # Never write this file again: it stands for those that users already have.
-    loaded = cr.load(Path(__file__).parent / "released" / "posterior_v1.nc", model=model_with())
+    loaded = cr.load(RELEASED / "posterior_v1.nc", model=model_with())
     assert loaded.labels("a") == ["a", "b", "c"] and loaded["y"].shape == (2, 10, 4)
     assert loaded.mean("b") == pytest.approx(0.6896910263453816, rel=1e-12)
     expected = loaded["a"][..., 2] - loaded["b"]

@@ -15,7 +15,6 @@ import credent as cr
 from credent.fitting import completion
 from credent.graph import node as graph
 from credent.results import file_forms, netcdf
-from credent.results.file_arrays import Arrays
 
 
 @cr.model
@@ -127,7 +126,7 @@ def test_a_file_names_only_known_families():
         '{"evidence": 0, "marginals": {"p": {"family": "print", "parameters": {}, "parts": []}}}'
     )
     with pytest.raises(cr.DataError, match="unknown family 'print'"):
-        file_forms.get_forms(entry, Arrays({}))
+        file_forms.get_forms(entry, None, {})
 
 
 @cr.model

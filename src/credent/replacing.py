@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""The paths that users give, and writing a file whole or not at all."""
 
 import os
 import tempfile
@@ -9,10 +9,18 @@ from pathlib import Path
 from credent.errors import DataError
 
 
+def path_of(path: object) -> Path:
+    """A file's path, with `~` expanded."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise DataError(f"A file's path must be text or a pathlib.Path, but it is {path!r:.60}.")
+    return Path(os.path.expanduser(text))
+
+
 @contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """Gives a temporary path to write to. It takes the place of `path` if the block ends without an error."""
-    path = Path(path).expanduser().resolve()
+    path = path_of(path).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".credent-", dir=path.parent) as folder:
             temporary = Path(folder) / path.name

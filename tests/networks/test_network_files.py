@@ -5,74 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from network_samples import GRASS, SAMPLES
 from small_networks import random_arrows, with_random_tables
 
 import credent as cr
 from credent.networks import files
 from credent.networks.files import formats
-
-# One network in each format. Grass has the parents Rain and Hose, and no symmetry that could hide a mix-up.
-GRASS = [[[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]], [[0.6, 0.4], [0.25, 0.75], [0.0, 1.0]]]
-SAMPLES = {
-    "bif": """network garden { property author = "a } b;" }
-variable Rain { type discrete [ 2 ] { None, TRUE }; property position = (1, 2); }
-variable Hose { type discrete [ 3 ] { <5, Asy/Patch, NA }; }  // It's a comment {
-variable Grass { type discrete [ 2 ] { wet, dry }; }
-probability ( Rain ) { table 0.2, 0.8; }
-probability ( Hose ) { table 0.5 0.3 2e-1; }
-probability ( Grass | Rain, Hose ) {
-  (TRUE, NA) 0, 1;
-  (None, Asy/Patch) 0.8, 0.2;
-  (TRUE, <5) 0.6, 0.4;
-  (None,NA) 0.7, 0.3; /* over two
-  lines */ (TRUE, Asy/Patch) 0.25, 0.75;
-  (None, <5) 0.9, 0.1;
-}
-""",
-    "net": """net { node_size = (80 40); }
-node Rain { label = "100% ; }"; states = ("None" "TRUE"); }
-discrete node Hose { states = ("<5" "Asy/Patch" "NA"); }
-node Grass { states = ("wet" "dry"); }
-potential (Rain) { data = (20 80); experience = 100; }
-potential (Hose |) { data = (0.5 0.3 0.2); }
-potential (Grass | Rain Hose) {
-  data = (((0.9 0.1) (0.8 0.2) (0.7 0.3))  % Rain=None
-          ((0.6 0.4) (0.25 0.75) (0 1)));
-  experience = ((1 2 3) (4 5 6));
-}
-""",
-    "xmlbif": """<?xml version="1.0"?>
-<!DOCTYPE BIF [ <!ELEMENT BIF (NETWORK)*> <!ATTLIST VARIABLE TYPE (nature|decision) "nature"> ]>
-<BIF VERSION="0.3"><NETWORK><NAME>garden</NAME>
-<VARIABLE><NAME>Rain</NAME><OUTCOME>None</OUTCOME><OUTCOME>TRUE</OUTCOME></VARIABLE>
-<VARIABLE><NAME>Hose</NAME><OUTCOME>&lt;5</OUTCOME><OUTCOME>Asy/Patch</OUTCOME><OUTCOME>NA</OUTCOME></VARIABLE>
-<VARIABLE><NAME>Grass</NAME><OUTCOME>wet</OUTCOME><OUTCOME>dry</OUTCOME></VARIABLE>
-<DEFINITION><FOR>Rain</FOR><TABLE>0.2 0.8</TABLE></DEFINITION>
-<DEFINITION><FOR>Hose</FOR><TABLE>0.5 0.3 <!-- rest --> 0.2</TABLE></DEFINITION>
-<DEFINITION><FOR>Grass</FOR><GIVEN>Rain</GIVEN><GIVEN>Hose</GIVEN>
-<TABLE>0.9 0.1 0.8 0.2 0.7 0.3 0.6 0.4 0.25 0.75 0 1</TABLE></DEFINITION>
-</NETWORK></BIF>
-""",
-    "xdsl": """<smile version="1.0" id="garden"><nodes>
-<cpt id="Rain"><state id="None"/><state id="TRUE"/><probabilities>0.2 0.8</probabilities></cpt>
-<cpt id="Hose"><state id="&lt;5"/><state id="Asy/Patch"/><state id="NA"/>
-<probabilities>0.5 0.3 0.2</probabilities></cpt>
-<cpt id="Grass"><state id="wet"/><state id="dry"/><parents>Rain Hose</parents>
-<probabilities>0.9 0.1 0.8 0.2 0.7 0.3 0.6 0.4 0.25 0.75 0 1</probabilities></cpt>
-</nodes></smile>
-""",
-    "uai": """BAYES
-3
-2 3 2
-3
-3 0 1 2
-1 0
-1 1
-12 0.9 0.1 0.8 0.2 0.7 0.3 0.6 0.4 0.25 0.75 0 1
-2 0.2 0.8
-3 0.5 0.3 0.2
-""",
-}
 
 
 @pytest.fixture(scope="module")
@@ -281,25 +219,6 @@ def test_a_cut_off_file_is_refused(read, suffix):
             read(suffix, text[:length])
     with pytest.raises(cr.DataError, match="cut-off gzip"):
         read(suffix, gzip.compress(text.encode())[:-9])
-
-
-@pytest.mark.parametrize("suffix", SAMPLES)
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.data())
-def test_damage_gives_only_our_own_errors(read, suffix, data):
-    text = SAMPLES[suffix]
-    start = data.draw(st.integers(0, len(text)))
-    damaged = (
-        text[:start]
-        + data.draw(st.text('{}()";|<>/%,9e- \n', max_size=3))
-        + text[start + data.draw(st.integers(0, 9)) :]
-    )
-    try:
-        network = read(suffix, damaged)
-    except cr.DataError as error:
-        assert f"network.{suffix}" in str(error)
-    else:
-        assert all(np.allclose(table.sum(axis=-1), 1) for table in network.tables.values())
 
 
 def test_limits_come_before_allocation(read, monkeypatch):

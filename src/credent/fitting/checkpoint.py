@@ -22,6 +22,7 @@ from credent.engines.nuts import Settings
 from credent.engines.runs import Mover, Rows, new_rows
 from credent.errors import DataError, FitError
 from credent.fitting.identity import digest_of
+from credent.replacing import path_of
 
 FORMAT_VERSION = 1
 _APPLICATION = int.from_bytes(b"Cred", "big")
@@ -35,6 +36,8 @@ _TABLES = (
 )
 _DISK_FAULTS = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _SECONDS_BETWEEN_SAVES = 0.5
+# Another version may have other options, and lay out the graph, its inputs or a turn differently.
+_OTHER_VERSION = "was made by another version of Credent"
 _LEFT_ALONE = "It was left as it is. Choose another path, or delete the file to start again."
 
 
@@ -45,9 +48,10 @@ def _packed(arrays: Sequence[np.ndarray]) -> bytes:
 
 def _unpack(packed: bytes, arrays: Sequence[np.ndarray]) -> None:
     content, offset = memoryview(packed)[:-4], 0
-    is_whole = len(content) == sum(array.nbytes for array in arrays)
-    if not is_whole or zlib.crc32(content).to_bytes(4, "big") != packed[-4:]:
+    if zlib.crc32(content).to_bytes(4, "big") != packed[-4:]:
         raise sqlite3.DatabaseError("some of its numbers have changed")
+    if len(content) != sum(array.nbytes for array in arrays):
+        raise sqlite3.DatabaseError(f"its turns have another size than this fit's, or it {_OTHER_VERSION}")
     for array in arrays:
         array[...] = np.frombuffer(content, array.dtype, array.size, offset).reshape(array.shape)
         offset += array.nbytes
@@ -75,7 +79,7 @@ class Checkpoint:
     """A `Journal` in a file, which this fit has to itself until the `with` block ends."""
 
     def __init__(self, path: str | os.PathLike) -> None:
-        self._path, self._lock = Path(path).expanduser(), threading.RLock()
+        self._path, self._lock = path_of(path), threading.RLock()
         self._run, self._saved_at = -1, monotonic()
         self._failure: BaseException | None = None
         with self._explaining():
@@ -133,6 +137,7 @@ class Checkpoint:
             if (old := saved.get(name)) != (new := identity.get(name)):
                 reasons = {"data": "other data", "model": "another model"}
                 reason = reasons.get(name, f"{name}={old}, and this one has {name}={new}")
+                reason += f", or it {_OTHER_VERSION}" if name in reasons or None in (old, new) else ""
                 raise FitError(f"The checkpoint {self._path} is from a fit with {reason}. {_LEFT_ALONE}")
 
     def begin(self, mover: Mover, settings: Settings, count: int) -> None:
@@ -189,7 +194,7 @@ class Checkpoint:
 
 
 def saved_seed(path: str | os.PathLike) -> int | None:
-    if not Path(path).expanduser().exists():
+    if not path_of(path).exists():
         return None
     with Checkpoint(path) as checkpoint:
         seed = checkpoint.identity().get("seed", "")

@@ -38,6 +38,7 @@ def attach(post: Posterior, function: Callable) -> None:
 
 
 def load_posterior(path: str | os.PathLike, function: Callable | None) -> Posterior:
+    from credent.results.checked_file import interpreting
     from credent.results.storage import load
 
     post = load(path)
@@ -46,5 +47,6 @@ def load_posterior(path: str | os.PathLike, function: Callable | None) -> Poster
     elif post.saved is not None and post.saved.formula is not None:
         from credent.formula.regression import restored
 
-        return restored(post)
+        with interpreting(path, "a formula's fit"):
+            return restored(post)
     return post

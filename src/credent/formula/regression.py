@@ -184,12 +184,24 @@ def _table_of(table: Any, keywords: Mapping[str, Any]) -> Any:
     return found | dict(keywords)
 
 
+def _require_same_inputs(formula: Formula, inputs: Mapping[str, Any]) -> None:
+    """The fingerprint checks the model on the saved inputs, and this the recipe that turns rows into inputs."""
+    for name, again in formula.recipe.inputs(formula.columns, length_of(formula.columns)).items():
+        if isinstance(again, np.ndarray):
+            saved = inputs[name].values
+            if again.shape != saved.shape or np.abs(again - saved).max() > 1e-6 * np.abs(saved).max():
+                raise DataError("its formula does not give the columns that were fitted")
+
+
 def restored(post: Posterior) -> Regression:
     """A loaded posterior with the model that its saved formula describes."""
+    import msgspec
+
     assert post.saved is not None and post.saved.formula is not None
-    recipe = Recipe(**post.saved.formula.recipe)
-    attach(post, model_function(recipe, post.saved.inputs))
-    return Regression(post, Formula(recipe, post.saved.formula.columns))
+    formula = Formula(msgspec.convert(post.saved.formula.recipe, Recipe), post.saved.formula.columns)
+    _require_same_inputs(formula, post.saved.inputs)
+    attach(post, model_function(formula.recipe, post.saved.inputs))
+    return Regression(post, formula)
 
 
 def regress(

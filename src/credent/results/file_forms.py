@@ -1,13 +1,19 @@
 """An exact posterior's marginals and evidence as data: families from a fixed list, and their parameters."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from credent import distributions as d
 from credent.distributions.base import Distribution
 from credent.errors import DataError, ModelError
 from credent.graph.node import data
-from credent.results.file_arrays import Arrays
+from credent.results.draws import Variable
+from credent.results.file_arrays import ArrayReader, ArrayWriter
+from credent.results.file_record import FormsEntry, LawEntry
 from credent.results.posterior import Posterior
 
 # The families that are nothing but their parameters.
@@ -51,7 +57,7 @@ def _can_be_written(law: Distribution) -> bool:
     return type(law).__name__ in _FAMILIES and all(map(_can_be_written, _parts(law)))
 
 
-def _written(law: Distribution, arrays: Arrays) -> dict[str, Any]:
+def _written(law: Distribution, arrays: ArrayWriter) -> dict[str, Any]:
     return {
         "family": type(law).__name__,
         "parameters": {name: arrays.put(node.value) for name, node in law.parameters.items()},
@@ -61,7 +67,7 @@ def _written(law: Distribution, arrays: Arrays) -> dict[str, Any]:
     }
 
 
-def _read(entry: dict[str, Any], arrays: Arrays) -> Distribution:
+def _read(entry: LawEntry, arrays: ArrayReader) -> Distribution:
     family, parts = entry["family"], [_read(part, arrays) for part in entry["parts"]]
     parameters = {name: data(arrays.get(reference)) for name, reference in entry["parameters"].items()}
     if family not in _FAMILIES:
@@ -78,7 +84,7 @@ def _read(entry: dict[str, Any], arrays: Arrays) -> Distribution:
     return law
 
 
-def put_forms(post: Posterior, arrays: Arrays) -> dict[str, Any] | None:
+def put_forms(post: Posterior, arrays: ArrayWriter) -> dict[str, Any] | None:
     if post.closed_forms is None:
         return None
     try:
@@ -94,9 +100,14 @@ def put_forms(post: Posterior, arrays: Arrays) -> dict[str, Any] | None:
     }
 
 
-def get_forms(entry: dict[str, Any] | None, arrays: Arrays) -> SavedForms | None:
+def get_forms(
+    entry: FormsEntry | None, arrays: ArrayReader, variables: Mapping[str, Variable]
+) -> SavedForms | None:
     if entry is None:
         return None
-    return SavedForms(
-        {name: _read(law, arrays) for name, law in entry["marginals"].items()}, entry["evidence"]
-    )
+    marginals = {name: _read(law, arrays) for name, law in entry["marginals"].items()}
+    for name, law in marginals.items():
+        # Parameters that do not belong together fail here. A mean may be refused for good reasons too.
+        with suppress(ModelError):
+            np.broadcast_to(law.mean(), variables[name].shape)
+    return SavedForms(marginals, entry["evidence"])

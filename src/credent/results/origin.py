@@ -4,13 +4,14 @@ import datetime
 import inspect
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from credent.errors import CredentError, ModelError
+from credent.errors import ModelError
 from credent.graph.evaluate import evaluate
 from credent.language.inputs import Column
 from credent.language.lengths import without_additions
@@ -142,6 +143,15 @@ def _agree(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
 
 
+@contextmanager
+def _rebuilding(mismatch: str) -> Iterator[None]:
+    """The model's own code runs on the file's inputs and draws, and may fail on them in any way."""
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(f"{mismatch}, or cannot be rebuilt from the file: {error}") from error
+
+
 def checked_statement(post: Posterior, function: Callable) -> Statement:
     """Trace a model on a loaded posterior's inputs, and check that it is the one that was fitted."""
     origin = post.saved
@@ -151,10 +161,8 @@ def checked_statement(post: Posterior, function: Callable) -> Statement:
     )
     if set(input_defaults(function)) != set(taken := [*without_additions(origin.inputs), *origin.unsaved]):
         raise ModelError(f"{mismatch}: that took the inputs {', '.join(taken) or 'none'}.")
-    try:
+    with _rebuilding(mismatch):
         statement = _rebuilt(origin, function)
-    except CredentError as error:
-        raise ModelError(f"{mismatch}, or cannot be rebuilt from the file: {error}") from error
     variables = variables_of(statement, lambda node: post.variables[node.attr].flat, is_posterior=True)
     for name in {**origin.fingerprint, **statement.joint.declarations}:
         old, new = post.variables.get(name), variables.get(name)
@@ -162,7 +170,9 @@ def checked_statement(post: Posterior, function: Callable) -> Statement:
             raise ModelError(f"{mismatch}: only one of them has '{name}'.")
         if (old and (old.shape, old.role)) != (new and (new.shape, new.role)):
             raise ModelError(f"{mismatch}: '{name}' has another shape or kind.")
-    for name, marks in _fingerprint(statement, post.variables, origin.stand_ins).items():
+    with _rebuilding(mismatch):
+        fingerprint = _fingerprint(statement, post.variables, origin.stand_ins)
+    for name, marks in fingerprint.items():
         if not all(_agree(a, b) for a, b in zip(marks, origin.fingerprint[name], strict=True)):
             raise ModelError(f"{mismatch}: '{name}' is defined differently.")
     return statement

@@ -2,25 +2,25 @@
 
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import xarray as xr
 
-from credent.errors import CredentError, DataError, ModelError
+from credent.errors import ModelError
 from credent.fitting.options import Options
 from credent.results import netcdf
-from credent.results.checked_file import require_intact, write_atomically
+from credent.results.checked_file import Contents, opened, require_shape, write_atomically
 from credent.results.datatree import has_draws_to_store, layout, suits_arviz
-from credent.results.diagnostics import Diagnostics
 from credent.results.draws import Dimension, Variable, dropped, filled_in
-from credent.results.file_arrays import Arrays
+from credent.results.file_arrays import ArrayReader, ArrayWriter, restored
 from credent.results.file_forms import get_forms, put_forms
+from credent.results.file_record import Record, VariableEntry, record_of
 from credent.results.origin import Origin, SavedFormula, origin_of
-from credent.results.posterior import Estimate, Posterior
+from credent.results.posterior import Posterior
 from credent.results.summary import summarised
 
 FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ def _is_outside_the_posterior_group(post: Posterior, variable: Variable) -> bool
 
 
 def save(post: Posterior, path: str | os.PathLike, formula: SavedFormula | None = None) -> None:
-    (groups, stored), arrays, origin = layout(post), Arrays({}), origin_of(post)
+    (groups, stored), arrays, origin = layout(post), ArrayWriter(), origin_of(post)
     record = {
         "method": post.method,
         "chains": post.chains,
@@ -88,19 +88,33 @@ def save(post: Posterior, path: str | os.PathLike, formula: SavedFormula | None 
     text = json.dumps(record, default=lambda number: number.item())
     version = FORMAT_VERSION if len(post) == len(post.variables) else _NEWEST_VERSION
     own = xr.Dataset(arrays.dataset, attrs={"format_version": version, "record": text})
-    write_atomically(Path(path), lambda temporary: netcdf.write({**groups, "credent": own}, temporary))
+    write_atomically(path, lambda temporary: netcdf.write({**groups, "credent": own}, temporary))
 
 
-def _read_variable(entry: dict[str, Any], posterior: xr.Dataset, arrays: Arrays, origin: Origin) -> Variable:
-    name, shape = entry["name"], tuple(entry["shape"])
-    observed = origin.observations[name] if entry["role"] == "observed" else None
-    draws = arrays.get(entry["values"])
+def _saved_draws(
+    entry: VariableEntry, observed: Any, runs: tuple[int, int], contents: Contents, arrays: ArrayReader
+) -> Any:
+    """By (draw, ...), or None. Those of an observed variable are its imputations."""
+    shape, count = entry["shape"], math.prod(runs)
     if entry["stored_as"] is not None:
-        draws = posterior[entry["stored_as"]].to_numpy()
-        elements = shape if observed is None else (int(np.isnan(observed).sum()),)
-        draws = draws.reshape(draws.shape[0] * draws.shape[1], *elements).astype(entry["type"], copy=False)
+        shape = shape if observed is None else (int(np.isnan(observed).sum()),)
+        draws = contents.array(f"posterior/{entry['stored_as']}", (*runs, *shape))
+        return restored(draws.reshape(count, *shape), entry["type"])
+    draws = arrays.get(entry["values"])
+    if draws is not None:
+        require_shape(f"'{entry['name']}'", draws.shape, (1 if len(draws) == 1 else count, *shape))
+    return draws
 
+
+def _read_variable(entry: VariableEntry, draws: Any, observed: Any, arrays: ArrayReader) -> Variable:
+    name, shape = entry["name"], entry["shape"]
+    dtype = None if entry["type"] is None else np.dtype(entry["type"])
+    if min(shape, default=0) < 0 or (dtype and dtype.kind not in "biuf"):
+        raise ValueError(f"'{name}' has the shape {shape} and the type {dtype}")
     is_complete = observed is not None and not np.isnan(observed).any()
+    if observed is not None:
+        require_shape(f"'{name}'", observed.shape, shape)
+        restored(observed[~np.isnan(observed)], entry["type"])
 
     def unknown() -> np.ndarray:
         return draws if draws is not None else too_large()
@@ -108,14 +122,17 @@ def _read_variable(entry: dict[str, Any], posterior: xr.Dataset, arrays: Arrays,
     def compute() -> np.ndarray:
         if observed is None:
             return unknown()
-        return (observed[None] if is_complete else filled_in(observed, unknown())).astype(entry["type"])
+        return (observed[None] if is_complete else filled_in(observed, unknown())).astype(dtype)
 
     def too_large() -> NoReturn:
         raise ModelError(
             f"'{name}' was too large to save. Load the file with model=... and it is computed again."
         )
 
-    dimensions = tuple(Dimension(d["name"], arrays.get(d["labels"])) for d in entry["dimensions"])
+    dimensions = tuple(
+        Dimension(axis["name"], arrays.get(axis["labels"], (size,)))
+        for axis, size in zip(entry["dimensions"], shape, strict=True)
+    )
     is_available = draws is not None or is_complete
     variable = Variable(
         name,
@@ -127,83 +144,82 @@ def _read_variable(entry: dict[str, Any], posterior: xr.Dataset, arrays: Arrays,
         observed,
         is_available,
         impute=None if observed is None else unknown,
-        dtype=entry["type"] and np.dtype(entry["type"]),
+        dtype=dtype,
     )
     return variable if entry.get("kept", True) else dropped(variable, None)
 
 
-def _formula(entry: dict[str, Any] | None, arrays: Arrays) -> SavedFormula | None:
-    if entry is None:
-        return None
-    return SavedFormula(entry["recipe"], {name: arrays.get_input(v) for name, v in entry["columns"].items()})
+def _origin(record: Record, arrays: ArrayReader) -> Origin:
+    def each(read: Callable[[Any], Any], entries: Any) -> Any:
+        return None if entries is None else {name: read(entry) for name, entry in entries.items()}
+
+    formula = record.get("formula")
+    return Origin(
+        record["model"],
+        each(arrays.get_input, record["inputs"]),
+        record["unsaved"],
+        each(arrays.get, record["interventions"]),
+        each(arrays.get, record["observations"]),
+        record["fingerprint"],
+        each(arrays.get, record.get("stand_ins", {})),
+        each(arrays.get_input, record.get("first_inputs")),
+        SavedFormula(formula["recipe"], each(arrays.get_input, formula["columns"])) if formula else None,
+    )
 
 
-def _read(path: Path) -> Posterior:
-    with xr.open_datatree(path, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
-        version = int(tree["credent"].attrs["format_version"])
-        if version > _NEWEST_VERSION:
-            raise DataError(
-                f"{path} has format version {version}, and this Credent reads up to {_NEWEST_VERSION}. "
-                "Upgrade it."
-            )
-        record, arrays = json.loads(tree["credent"].attrs["record"]), Arrays(tree["credent"].to_dataset())
-        origin = Origin(
-            record["model"],
-            {name: arrays.get_input(entry) for name, entry in record["inputs"].items()},
-            record["unsaved"],
-            {name: arrays.get(entry) for name, entry in record["interventions"].items()},
-            {name: arrays.get(entry) for name, entry in record["observations"].items()},
-            record["fingerprint"],
-            {name: arrays.get(entry) for name, entry in record.get("stand_ins", {}).items()},
-            record.get("first_inputs")
-            and {name: arrays.get_input(entry) for name, entry in record["first_inputs"].items()},
-            _formula(record.get("formula"), arrays),
-        )
-        posterior = tree["posterior"].to_dataset()
-        statistics = tree["sample_stats"].data_vars if "sample_stats" in tree.children else {}
-        return Posterior(
-            {
-                entry["name"]: _read_variable(entry, posterior, arrays, origin)
-                for entry in record["variables"]
-            },
-            record["chains"],
-            record["draws"],
-            method=record["method"],
-            diagnostics=Diagnostics(
-                **{**record["diagnostics"], "problems": tuple(record["diagnostics"]["problems"])}
-            ),
-            timings=record["timings"],
-            sample_stats={str(name): values.to_numpy() for name, values in statistics.items()},
-            notes=record["notes"],
-            options=Options(
-                **{"draws": record["draws"], **record.get("options", {})},
-                chains=record["chains"],
-                seed=record["seed"],
-                extras=record.get("extras", {}),
-                keep=record.get("keep"),
-            ),
-            saved=origin,
-            evidence=Estimate(**record["evidence"]) if record.get("evidence") else None,
-            standard_error=_standard_errors(record),
-            closed_forms=get_forms(record.get("closed_forms"), arrays),
-            explanation=lambda: record.get("explanation", "The file does not record the plan."),
-        )
+def _statistics(contents: Contents, runs: tuple[int, int]) -> dict[str, np.ndarray]:
+    statistics = {}
+    for name, stored in contents.file.get("sample_stats", {}).items():
+        if name not in ("chain", "draw"):
+            values = contents.array(stored.name, runs)
+            # netCDF has no truth values, so xarray marks the integers that stand for them.
+            statistics[name] = values.astype(bool) if str(stored.attrs.get("dtype")) == "bool" else values
+    return statistics
 
 
-def load(path: str | os.PathLike) -> Posterior:
-    path = Path(path)
-    require_intact(path)
-    try:
-        return _read(path)
-    except CredentError:
-        raise
-    except Exception as error:
-        # The netCDF libraries raise many kinds of error.
-        raise DataError(f"{path} cannot be read as a posterior: {error!r}") from error
-
-
-def _standard_errors(record: dict[str, Any]) -> Callable[[str], np.ndarray] | None:
+def _standard_errors(record: Record) -> Callable[[str], np.ndarray] | None:
     if (saved := record.get("standard_errors")) is None:
         return None
     shapes = {entry["name"]: entry["shape"] for entry in record["variables"]}
-    return lambda name: np.resize(np.array(saved.get(name, np.nan), float), shapes[name])
+    errors = {name: np.reshape(values, shapes[name]) for name, values in saved.items()}
+    return lambda name: errors[name].copy() if name in errors else np.full(shapes[name], np.nan)
+
+
+def _read(contents: Contents) -> Posterior:
+    if "credent" not in contents.file:
+        raise ValueError("it holds none. For a saved run of assimilate, use its resume=")
+    attributes, arrays = contents.file["credent"].attrs, ArrayReader(contents)
+    contents.require_version(attributes["format_version"], _NEWEST_VERSION)
+    record = record_of(attributes["record"])
+    origin, runs, variables = _origin(record, arrays), (record["chains"], record["draws"]), {}
+    for entry in record["variables"]:
+        observed = origin.observations[entry["name"]] if entry["role"] == "observed" else None
+        draws = _saved_draws(entry, observed, runs, contents, arrays)
+        variables[entry["name"]] = _read_variable(entry, draws, observed, arrays)
+    options = {"draws": record["draws"]} | record.get("options", {})
+    return Posterior(
+        variables,
+        *runs,
+        method=record["method"],
+        diagnostics=record["diagnostics"],
+        timings=record["timings"],
+        sample_stats=_statistics(contents, runs),
+        notes=record["notes"],
+        options=Options(
+            **{name: options[name] for name in _SAVED_OPTIONS if name in options},
+            chains=record["chains"],
+            seed=record["seed"],
+            extras=record.get("extras", {}),
+            keep=record.get("keep"),
+        ),
+        saved=origin,
+        evidence=record.get("evidence"),
+        standard_error=_standard_errors(record),
+        closed_forms=get_forms(record.get("closed_forms"), arrays, variables),
+        explanation=lambda: record.get("explanation", "The file does not record the plan."),
+    )
+
+
+def load(path: str | os.PathLike) -> Posterior:
+    with opened(path, "a posterior") as contents:
+        return _read(contents)

@@ -10,7 +10,7 @@ from credent.networks.files import bif, hugin, names, uai, xdsl, xml_tree, xmlbi
 from credent.networks.files.draft import Draft
 from credent.networks.influence import InfluenceDiagram
 from credent.networks.network import Network
-from credent.replacing import replacing
+from credent.replacing import path_of, replacing
 
 MOST_BYTES = 2**28
 _BLOCK = 2**22
@@ -36,11 +36,13 @@ def read(
         dialect: "standard" or "pyagrum", as for `write`. Files that pyAgrum wrote are recognised without it.
         encoding: The text's encoding, if it is not UTF-8 and the file does not declare it.
     """
-    draft, data = Draft(str(path)), _contents(Path(path))
+    path = path_of(path)
+    draft, data = Draft(str(path)), _contents(path)
     for_pyagrum = None if dialect is None else _is_pyagrum(dialect)
+    encoding = None if encoding is None else str(encoding)
     # Some programs save XMLBIF as .bif.
     is_xml = data[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
-    chosen = "xmlbif" if is_xml else _format(Path(path), format)
+    chosen = "xmlbif" if is_xml else _format(path, format)
     if chosen in ("xmlbif", "xdsl"):
         root = xml_tree.parse(data, encoding, draft)
         if root.tag == "smile":
@@ -58,7 +60,7 @@ def read(
 def read_evidence(path: str | Path, network: Network) -> dict:
     """The observations in a UAI evidence file, as `{node: state}`. It counts nodes and states from 0."""
     draft = Draft(str(path))
-    return uai.read_evidence(_text(_contents(Path(path)), None, draft), draft, network)
+    return uai.read_evidence(_text(_contents(path_of(path)), None, draft), draft, network)
 
 
 def write(
@@ -73,7 +75,7 @@ def write(
     In XDSL and UAI files pyAgrum takes a node's parents in the opposite order to the formats' own programs,
     so no such file suits both. `dialect="pyagrum"` writes them in its order.
     """
-    path, draft, for_pyagrum = Path(path), Draft.of(model, str(path)), _is_pyagrum(dialect)
+    path, draft, for_pyagrum = path_of(path), Draft.of(model, str(path)), _is_pyagrum(dialect)
     chosen = _format(path, format)
     if draft.factors and chosen != "uai":
         raise draft.error(None, "only UAI files hold factors that are not conditional tables. Use .uai.")
@@ -94,7 +96,7 @@ def write(
 
 
 def _format(path: Path, asked: str | None) -> str:
-    name = (asked or Path(path.name.lower().removesuffix(".gz")).suffix).lower().lstrip(".")
+    name = str(asked or Path(path.name.lower().removesuffix(".gz")).suffix).lower().lstrip(".")
     if name not in _FORMATS:
         raise DataError(
             f"{path}: '{name}' is not a network format. End the name in .bif, .xmlbif, .net, .xdsl or .uai, "
@@ -104,7 +106,7 @@ def _format(path: Path, asked: str | None) -> str:
 
 
 def _is_pyagrum(dialect: str) -> bool:
-    if dialect.lower() not in ("standard", "pyagrum"):
+    if str(dialect).lower() not in ("standard", "pyagrum"):
         raise DataError(f"The dialect must be 'standard' or 'pyagrum', but it is {dialect!r}.")
     return dialect.lower() == "pyagrum"
 
@@ -113,7 +115,7 @@ def _contents(path: Path) -> bytes:
     """A file's bytes, unzipped. It is read in blocks, so that reading stops at the limit."""
     blocks: list[bytes] = []
     try:
-        with path.expanduser().open("rb") as file:
+        with path.open("rb") as file:
             stream: io.BufferedIOBase = (
                 gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             )

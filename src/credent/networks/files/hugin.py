@@ -13,6 +13,8 @@ _STRINGS_AND_COMMENTS = re.compile(r'"((?:[^"\\\n]++|\\.)*+)"?|%[^\n]*+')
 _CLASS = re.compile(r"\s*+class\s++(\w++)\s*+\{((?:[^{};]*+;)*+)")
 _WORD = re.compile(r'"[^"]*+"|[^\s(),"]++')
 _KINDS = {"node": "chance", "decision": "decision", "utility": "utility"}
+# A potential with no data is uniform, but one with any other attribute has more likely lost its keyword.
+_BESIDE_DATA = ("experience", "fading", "model_nodes", "samples_per_interval")
 _NO_BRACKETS = str.maketrans("(),", "   ")
 
 
@@ -47,7 +49,7 @@ def _attributes(block: Block, draft: Draft) -> dict[str, str]:
     for number, statement in enumerate(block.body.split(";")):
         name, equals, value = statement.partition("=")
         name = name.strip()
-        if (name and not equals) or (name in attributes and name in ("states", "data")):
+        if bool(name) != bool(equals) or (name in attributes and name in ("states", "data")):
             complaint = f"expected one 'name = value;' for each attribute, but found {name[:40]!r}."
             raise draft.error(statement_place(block, number), complaint)
         attributes[name] = value
@@ -85,6 +87,8 @@ def _read_potential(block: Block, draft: Draft) -> None:
         raise draft.error(
             block.place, f"{what} is only an expression. Have Hugin generate it, and save again."
         )
+    elif other := set(attributes) - {"", *_BESIDE_DATA}:
+        raise draft.error(block.place, f"{what} has {min(other)[:40]!r}, but no 'data'. Check the spelling.")
     else:
         table = np.full(shape, float(is_chance))
     # Hugin takes counts in place of probabilities. Fractions that miss 1 are far more likely to be a slip.
