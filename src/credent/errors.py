@@ -7,6 +7,9 @@ from typing import Any
 
 from credent.phrases import first_few
 
+# Finding the nearest spelling takes time in the square of a name's length, or more.
+_LONGEST_COMPARED = 200
+
 
 class CredentError(Exception):
     """The base of every deliberate error. Its message names the cause and the remedy."""
@@ -39,8 +42,8 @@ def unknown_name(name: str, known: list[str], kind: str = "variable") -> Unknown
     """The error for a name that is not among `known`, with the nearest spelling."""
     from difflib import get_close_matches
 
-    spellings = {other.casefold(): other for other in known}
-    close = get_close_matches(str(name).casefold(), spellings, n=1)
+    spellings = {other[:_LONGEST_COMPARED].casefold(): other for other in known}
+    close = get_close_matches(str(name)[:_LONGEST_COMPARED].casefold(), spellings, n=1)
     hint = f" Did you mean '{spellings[close[0]]}'?" if close else ""
     listed = first_few(known, 20) or "none"
     return UnknownNameError(f"There is no {kind} named '{name}'.{hint} Known names: {listed}.")

@@ -10,7 +10,7 @@ from small_networks import random_arrows, with_random_tables
 
 import credent as cr
 from credent.networks import files
-from credent.networks.files import formats
+from credent.networks.files import formats, xml_tree
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +109,25 @@ def test_weighted_utilities(read):
     assert diagram.expected_utility() == pytest.approx(3 * 2 - 2)
 
 
+def test_a_utility_counts_along_every_path_through_the_sums(read):
+    utilities = "".join(f'<utility id="U{n}"><utilities>{n}</utilities></utility>' for n in (1, 100, 1000))
+    sums = (
+        '<mau id="M"><parents>U1 U100</parents><weights>2 3</weights></mau>'
+        '<mau id="N"><parents>M U1</parents><weights>5 7</weights></mau>'
+    )
+    total = read("xdsl", with_node(utilities + sums)).expected_utility()
+    assert total == pytest.approx(5 * (2 + 300) + 7 + 1000)
+    with pytest.raises(cr.DataError, match="network.xdsl: .*finite"):
+        read("xdsl", with_node(utilities + sums.replace("2 3", "2 1e308")))
+
+
+def test_an_error_stays_short_however_long_the_names(read):
+    name = "".join(chr(0x4E00 + at * 7 % 150) for at in range(50_000))
+    with pytest.raises(cr.DataError, match="no node named") as refusal:
+        read("bif", SAMPLES["bif"].replace("variable Rain", f"variable {name}").replace("Rain", name[::-1]))
+    assert len(str(refusal.value)) < 1000
+
+
 def test_hugin_classes_and_unlabelled_states(read):
     network = read(
         "net",
@@ -195,6 +214,7 @@ def test_pyagrums_order_of_parents_is_written_and_recognised(read, folder, suffi
         ("net", "(0.5 0.3 0.2)", "(0.5 0.3 0.3)", r"line 6: .*'Hose' sum to 1.1"),
         ("net", "discrete", "continuous", r"line 3: cannot read 'continuous node Hose'"),
         ("net", "data = (0.5 0.3 0.2)", "model_data = (Poisson(1))", r"line 6: .*only an expression"),
+        ("net", "data = (0.5", "date = (0.5", r"line 6: the table of 'Hose' has 'date', but no 'data'"),
         ("xmlbif", "0.2 0.8<", "0,2 0,8<", r"line 7: .*'0,2'"),
         ("xmlbif", "<!ELEMENT", '<!ENTITY a "0.2"> <!ELEMENT', r"line 2: the XML entity 'a' is not expanded"),
         ("xmlbif", "<!ELEMENT", '<!ENTITY a SYSTEM "beside.txt"> <!ELEMENT', r"line 2: the XML entity 'a'"),
@@ -226,6 +246,9 @@ def test_limits_come_before_allocation(read, monkeypatch):
     variables = "".join(f"variable {name} {{ type discrete [2] {{ a, b }}; }}\n" for name in names)
     with pytest.raises(cr.DataError, match="line 46: .*the limit is 33,554,432"):
         read("bif", f"{variables}probability (N0 | {', '.join(names[1:])}) {{ default 0.5 0.5; }}")
+    monkeypatch.setattr(xml_tree, "MOST_ELEMENTS", 100)
+    with pytest.raises(cr.DataError, match="XML elements than the limit of 100"):
+        read("xml", "<a>" * 101)
     monkeypatch.setattr(formats, "MOST_BYTES", 2**22)
     with pytest.raises(cr.DataError, match="limit of 4 MiB"):
         read("bif.gz", gzip.compress(bytes(2**24), 1))

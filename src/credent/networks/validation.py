@@ -1,5 +1,6 @@
 """What must hold of a network's states, arcs and tables."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ def checked_states(node: str, states: Sequence) -> tuple:
     if not labels or isinstance(states, str):
         raise ModelError(f"'{node}' needs a list of states, with at least one.")
     if len(set(labels)) < len(labels):
-        twice = next(state for state in labels if labels.count(state) > 1)
+        twice = Counter(labels).most_common(1)[0][0]
         raise ModelError(f"'{node}' has the state {twice!r} twice. Rename one.")
     return labels
 

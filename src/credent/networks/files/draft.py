@@ -15,6 +15,8 @@ from credent.phrases import printable
 
 MOST_ENTRIES = 2**25
 MOST_AXES = 60  # NumPy allows 64, and a query adds some of its own.
+# A complaint quotes the file, whose names may be of any length. Its remedy comes last.
+_ENDS_SHOWN = 400
 
 
 class Draft:
@@ -52,6 +54,8 @@ class Draft:
 
     def error(self, place: int | None, complaint: str) -> DataError:
         line = "" if place is None else f", line {self.line_of(place)}"
+        if len(complaint) > 2 * _ENDS_SHOWN:
+            complaint = f"{complaint[:_ENDS_SHOWN]} ... {complaint[-_ENDS_SHOWN:]}"
         return DataError(f"{self.file}{line}: {printable(complaint)}")
 
     def declare(self, node: str, states: Sequence[str], place: int, kind: str = "chance") -> None:
@@ -135,14 +139,14 @@ class Draft:
         scopes = {node: self.parents.pop(node) for node in utilities}
         try:
             network = Network.from_arrays(self.states, self.parents, self.tables, self.factors, self.name)
+            if set(self.kinds.values()) == {"chance"}:
+                return network
+            return InfluenceDiagram.from_network(network, {n: (scopes[n], utilities[n]) for n in utilities})
         except RowError as error:
             find = self.row_places.get(error.node)
             raise self.error(find(error.row) if find else self._places[error.node], str(error)) from None
         except (ModelError, UnknownNameError) as error:
             raise self.error(None, str(error)) from None
-        if set(self.kinds.values()) == {"chance"}:
-            return network
-        return InfluenceDiagram.from_network(network, {n: (scopes[n], utilities[n]) for n in utilities})
 
 
 def parse_numbers(text: str) -> np.ndarray | None:

@@ -94,24 +94,27 @@ def _noisy_max(element: Element, shape: tuple[int, ...], draft: Draft) -> np.nda
 
 def _weigh_utilities(sums: list[Element], draft: Draft) -> None:
     """Multiply each utility by the weight that it has in the <mau> nodes, which GeNIe lists parents first."""
-    weights = {node: {node: 1.0} for node, kind in draft.kinds.items() if kind == "utility"}
-    used: set[str] = set()
+    utilities = [node for node, kind in draft.kinds.items() if kind == "utility"]
+    terms: dict[str, list[tuple[str, float]]] = {node: [] for node in utilities}
     for element in sums:
         node, parts = element.get("id", ""), text_of(element, "parents", draft).split()
-        if element.find("weights") is None or not weights.keys() >= set(parts):
+        if element.find("weights") is None or node in terms or not terms.keys() >= set(parts):
             raise draft.error(
-                line(element), f"'{node}' can be read only as a weighted sum of earlier utilities."
+                line(element), f"'{node}' can be read only as a new, weighted sum of earlier utilities."
             )
-        total: dict[str, float] = {}
-        for part, factor in zip(parts, _numbers(element, "weights", (len(parts),), draft), strict=True):
-            for utility, weight in weights[part].items():
-                total[utility] = total.get(utility, 0.0) + float(factor) * weight
-        weights[node] = total
-        used.update(parts)
-    if sums:
-        tops = [weights[node] for node in weights if node not in used]
-        for utility in weights.keys() & draft.tables.keys():
-            draft.tables[utility] *= sum(top.get(utility, 0.0) for top in tops)
+        terms[node] = list(
+            zip(parts, _numbers(element, "weights", (len(parts),), draft).tolist(), strict=True)
+        )
+    # A node that no later one uses counts once in the total.
+    weights: dict[str, float] = {}
+    for node in reversed(terms):
+        weight = weights.setdefault(node, 1.0)
+        for part, factor in terms[node]:
+            weights[part] = weights.get(part, 0.0) + weight * factor
+    # The diagram refuses a utility that has overflowed.
+    with np.errstate(all="ignore"):
+        for utility in utilities:
+            draft.tables[utility] *= weights[utility]
 
 
 def write(draft: Draft, note: str, for_pyagrum: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """XML as a tree whose elements know their lines. No entity is expanded, and nothing is fetched."""
 
+from itertools import count
 from typing import Any, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -7,13 +8,18 @@ from xml.parsers import expat
 from credent.networks.files.draft import Draft
 
 _LINE = " line"  # No real attribute's name has a space.
+# An element takes a hundred times the memory of its shortest text.
+MOST_ELEMENTS = 2**21
 
 
 def parse(data: bytes, encoding: str | None, draft: Draft) -> Element:
     """The root element. Tags and attribute names are put in lower case."""
-    builder, parser = TreeBuilder(), expat.ParserCreate(encoding)
+    builder, parser, elements = TreeBuilder(), expat.ParserCreate(encoding), count(1)
 
     def start(tag: str, attributes: dict[str, Any]) -> None:
+        if next(elements) > MOST_ELEMENTS:
+            complaint = f"there are more XML elements than the limit of {MOST_ELEMENTS:,}. Use BIF."
+            raise draft.error(parser.CurrentLineNumber, complaint)
         lowered = {name.lower(): value for name, value in attributes.items()}
         builder.start(tag.lower(), {**lowered, _LINE: parser.CurrentLineNumber})
 
