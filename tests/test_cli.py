@@ -6,11 +6,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 import credent as cr
 from credent.cli.commands import app
+from credent.cli.model_file import load_model
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODEL = """\
@@ -275,3 +277,16 @@ def test_a_report_gives_the_command_with_the_seed_that_it_drew(run):
     ]
     command = f"credent fit 'y ~ 1' data.csv {' '.join(options)} --seed {seed}<"
     assert command in html.unescape(Path("fit.html").read_text(encoding="utf-8"))
+
+
+def test_a_fit_to_a_partitioned_table_predicts(fit):
+    fit()
+    pd.DataFrame({"x": [1, 2, 3], "y": [2.5, 3.5, 6.5]}).to_parquet("data.parquet")
+    load_model(Path("model.py"))("data.parquet").given(y="y").fit(seed=1).save("fit.nc")
+    result = CliRunner().invoke(
+        app, ["predict", "fit.nc", "data.csv", "--model=model.py", "--seed=1", "--json"]
+    )
+    assert result.exit_code == 0, result.output
+    for row in strict_json(result.stdout):
+        error = np.hypot(1, SLOPE_SD * row["x"]) / np.sqrt(4000)
+        assert abs(row["y_mean"] - SLOPE_MEAN * row["x"]) < 4 * error

@@ -1,4 +1,7 @@
-"""The `credent` command."""
+"""The `credent` command. `commands.py` lists the subcommands, each of which has a module of its name.
+
+They share `options`, `exits` for codes and errors, `model_file` to run the user's file, and `json_output`.
+"""
 
 from credent.cli.commands import main
 

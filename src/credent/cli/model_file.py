@@ -6,12 +6,11 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from credent.errors import CredentError, ModelError, unknown_name
-
-if TYPE_CHECKING:
-    from credent import Model, Posterior
+from credent.fitting.model import Model
+from credent.loading import opened, with_model
+from credent.results.posterior import Posterior
 
 # Not "__main__", so that a script's own `if __name__ == "__main__":` block does not run a second fit.
 _MODULE_NAME = "credent_model_file"
@@ -22,24 +21,20 @@ def is_formula(argument: str) -> bool:
     return "~" in argument and not os.path.isfile(argument) and not argument.endswith((".py", ".nc"))
 
 
-def load_fit(path: Path, model_file: Path | None) -> "Posterior":
+def load_fit(path: Path, model_file: Path | None) -> Posterior:
     """A saved fit with its model. A formula's file holds its own."""
-    from credent.fitting.loading import attach, load_posterior
-
-    post = load_posterior(path, None)
-    if post.problem is None:
-        if model_file is None:
-            raise ModelError(f"{path} was fitted with a model file. Name that file with --model model.py.")
-        assert post.saved is not None
-        attach(post, load_model(model_file, likeliest=post.saved.model).function)
-    return post
+    post = opened(path)
+    if post.problem is not None:
+        return post
+    if model_file is None:
+        raise ModelError(f"{path} was fitted with a model file. Name that file with --model model.py.")
+    assert post.saved is not None
+    return with_model(post, load_model(model_file, likeliest=post.saved.model))
 
 
-def load_model(path: Path, name: str | None = None, likeliest: str | None = None) -> "Model":
+def load_model(path: Path, name: str | None = None, likeliest: str | None = None) -> Model:
     """The model called `name`. With no name, the `likeliest` if the file has it, or else its only one."""
     namespace = vars(_run(path))
-
-    from credent import Model
 
     models = {key: value for key, value in namespace.items() if isinstance(value, Model)}
     if not models:

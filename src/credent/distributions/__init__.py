@@ -1,4 +1,12 @@
-"""Density, support, tails and draws of each distribution, written once in graph primitives."""
+"""Density, support, tails and draws of each distribution, written once in primitives. Start at `base.py`.
+
+Of numbers: `symmetric`, `positive`, `beta`, `flat`, `trials`, `counts`, `tabulated`, and the user's `custom`.
+Of vectors and matrices: `multivariate_normal`, `simplex`, `lkj`, `wishart`.
+Built on others, through `compound`: `truncated`, `censored`, `ordered`, `mixture`, `extra_zeros`.
+Where values lie: `support`, `vector_support`, `matrix_support`.
+Numerical tools: `logspace`, `last_axis`, `incomplete`, `inversion`, `moments`, `order_cells`.
+Messages: `usage`, `showing`.
+"""
 
 from credent.distributions.base import Distribution
 from credent.distributions.beta import Beta

@@ -71,6 +71,9 @@ class PartitionedPosterior(Posterior):
         return result
 
     def statement(self, purpose: str) -> Statement:
+        """The sample serves only to predict, for which its rows do not matter."""
+        if purpose == "predict":
+            return self._sample or super().statement(purpose)
         raise ModelError(
             "This posterior was fitted to a partitioned table, and does not hold the rows that it needs "
             f"to {purpose}. It can predict rows that are in memory."
@@ -78,14 +81,12 @@ class PartitionedPosterior(Posterior):
 
     def predict(self, inputs: Any = None, **keywords: Any) -> Draws:
         """As for any posterior, but new rows must be given."""
-        if self._sample is None:
-            return super().statement("predict")  # type: ignore[return-value]
+        sample = self.statement("predict")
         if self._columns and inputs is None and keywords.keys().isdisjoint(self._columns):
             raise DataError(
                 "This posterior does not hold the table that it was fitted to. Pass rows to predict."
             )
-        view = _on_sample(self, self._sample)
-        return view.predict(inputs, **keywords)
+        return _on_sample(self, sample).predict(inputs, **keywords)
 
 
 def restored(post: Posterior, function: Callable | None) -> PartitionedPosterior:
