@@ -1,16 +1,18 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from credent.comparing.pointwise import log_likelihoods
+from credent.comparing.pointwise import reduced_likelihoods
 from credent.comparing.trust import require_trusted
-from credent.engines.pareto import tail_length
+from credent.compiler.mapping import RowMap
+from credent.engines.pareto import LARGEST_K, smoothed_tail, tail_length
 from credent.errors import ModelError
+from credent.graph.node import Node, variable
 from credent.results.posterior import Posterior
 
 # Raw weights are trusted if they are worth this many draws.
@@ -35,10 +37,12 @@ class Loo:
 
     @property
     def elpd(self) -> float:
+        """The expected log predictive density of a new data set. `value` is the same."""
         return float(self.elpd_i.sum())
 
     @property
     def se(self) -> float:
+        """The standard error of `elpd`, over points. `error` is the same."""
         return error_of_sum(self.elpd_i)
 
     value, error = elpd, se
@@ -60,50 +64,56 @@ class Loo:
         ).strip()
 
 
-def _log_mean_exp(values: np.ndarray) -> np.ndarray:
-    top = values.max(axis=0)
-    return top + np.log(np.exp(values - top).mean(axis=0))
+def _figures(terms: Node, length: int) -> list[Node]:
+    """A point's elpd, its log predictive density when it is not left out, k, and if it is reliable.
+
+    A draw's weight is one over its likelihood. `terms` begins with its `length + 1` smallest, in order.
+    """
+    count, least, most = len(terms), terms[0], terms.max()
+    fitted = most + np.log(np.exp(terms - most).mean())
+    logs = least - terms[length - 1 :: -1]
+    raw, cutoff, body = np.exp(logs), np.exp(least - terms[length]), np.exp(least - terms[length:])
+    worth = (raw.sum() + body.sum()) ** 2 / ((raw * raw).sum() + (body * body).sum())
+    # There is no tail to smooth if the largest weights take few values, as under a finite posterior.
+    smallest = terms[: tail_length(count)]
+    has_a_tail = (smallest[1:] > smallest[:-1]).sum() >= len(smallest) / 10
+    quantiles, pareto_k = smoothed_tail(raw - cutoff)
+    pareto_k = np.where(has_a_tail, pareto_k, np.nan)
+    is_smoothed = pareto_k < np.inf
+    tail = np.where(is_smoothed, np.minimum(cutoff + quantiles, 1.0), raw)
+    # Weight times likelihood is the same at every draw whose weight is unchanged.
+    changes = np.where(is_smoothed, np.log(tail) - logs, 0.0)
+    top = np.maximum(changes.max(), 0.0)
+    weighted = top + np.log((count - length) * np.exp(-top) + np.exp(changes - top).sum())
+    largest_k = min(1.0 - 1.0 / math.log10(count), LARGEST_K)
+    is_reliable = np.where(has_a_tail, pareto_k <= largest_k, worth > _FEWEST_EFFECTIVE_DRAWS * (1 - 1e-6))
+    return [least + weighted - np.log(body.sum() + tail.sum()), fitted, pareto_k, is_reliable * 1.0]
 
 
-def _has_a_tail(terms: np.ndarray) -> np.ndarray:
-    """False for points whose largest weights take few values, as under a finite posterior."""
-    length = tail_length(len(terms))
-    tail = np.sort(np.partition(terms, length, axis=0)[:length], axis=0)
-    return (np.diff(tail, axis=0) > 0).sum(axis=0) >= length / 10
+def leaving_out(count: int, efficiency: float, points: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from log likelihoods by (point, draw) to their `_figures`, which are ArviZ's."""
+    terms, length = variable("terms", (count,)), tail_length(count, efficiency)
+    figures = RowMap([terms], _figures(terms, length), points)
 
+    def reduce(block: np.ndarray) -> np.ndarray:
+        block.partition(length)
+        block[:, :length].sort()
+        return figures(len(block), block)
 
-def _smoothed(terms: np.ndarray, post: Posterior) -> tuple[np.ndarray, np.ndarray, float]:
-    """ArviZ's elpd and Pareto k for each point, and the largest k that it trusts."""
-    import arviz_base
-    import arviz_stats
-
-    by_chain = terms.reshape(post.chains, post.draws, -1)
-    efficiency = float(np.fmin(post.diagnostics.ess_bulk / len(terms), 1.0))
-    with warnings.catch_warnings():
-        # The result carries the same news, in this library's terms.
-        warnings.simplefilter("ignore")
-        tree = arviz_base.from_dict(
-            {"posterior": {"any": by_chain[..., 0]}, "log_likelihood": {"y": by_chain}}
-        )
-        result = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
-    return result.elpd_i.to_numpy(), result.pareto_k.to_numpy(), result.good_k
+    return reduce
 
 
 def loo(post: Posterior, names: Sequence[str] = ()) -> Loo:
     require_trusted(post, "LOO")
-    if post.chains * post.draws < _FEWEST_DRAWS:
+    count = post.chains * post.draws
+    if count < _FEWEST_DRAWS:
         raise ModelError(f"LOO needs at least {_FEWEST_DRAWS} draws. Fit with more.")
-    by_name = log_likelihoods(post, names)
-    terms = np.hstack(list(by_name.values()))
-    if terms.shape[1] < 2:
+    efficiency = float(np.fmin(post.diagnostics.ess_bulk / count, 1.0))
+    by_name = reduced_likelihoods(post, names, partial(leaving_out, count, efficiency))
+    elpd, fitted, pareto_k, is_reliable = np.concatenate(list(by_name.values())).T.copy()
+    if len(elpd) < 2:
         raise ModelError(
             f"LOO needs at least two points, and {', '.join(by_name)} has one: a sequence, or a vector that "
             "is not normal, counts as a single point. Compare by log_evidence()."
         )
-    elpd, pareto_k = -_log_mean_exp(-terms), np.full(terms.shape[1], np.nan)
-    log_worth = math.log(len(terms)) - 2 * elpd - _log_mean_exp(-2 * terms)
-    unreliable = log_worth < math.log(_FEWEST_EFFECTIVE_DRAWS) - 1e-6
-    if (smooth := _has_a_tail(terms)).any():
-        elpd[smooth], pareto_k[smooth], good_k = _smoothed(terms[:, smooth], post)
-        unreliable[smooth] = ~(pareto_k[smooth] <= good_k)
-    return Loo(tuple(by_name), elpd, float((_log_mean_exp(terms) - elpd).sum()), pareto_k, unreliable)
+    return Loo(tuple(by_name), elpd, float((fitted - elpd).sum()), pareto_k, is_reliable == 0)

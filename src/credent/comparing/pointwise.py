@@ -1,27 +1,37 @@
-"""The log likelihood of each observation at each draw, from the very terms that the fit used."""
+"""The log likelihood of each observation at each draw, from the very terms that the fit used.
 
-from collections.abc import Sequence
+They are computed for a few points at a time and reduced at once, so no array holds them all.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from credent.blocks import VALUES_IN_CACHE, blocks_of
+from credent.compiler.mapping import RowMap
+from credent.cores import on_all_cores
 from credent.distributions.multivariate_normal import MultivariateNormal
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
+from credent.engines.runtime import single_threaded_blas
 from credent.errors import ModelError, unknown_name
 from credent.fitting.options import require_memory
 from credent.graph.array_functions import logsumexp
+from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
-from credent.graph.node import Node, data, variables_in
-from credent.graph.structural import plain, positions, take
+from credent.graph.node import Node, ancestors, data, make, variable, variables_in
+from credent.graph.structural import expand, plain, positions, take
 from credent.planning.enumeration import guarded
 from credent.planning.finite import tabulate, values_of
+from credent.planning.rows import Flattener, identical_rows, row_nodes
 from credent.planning.sites import Site, Sites, sites_of
 from credent.planning.structure import owners
 from credent.results.posterior import Posterior
 
-# Smoothing holds about this many arrays of (draw, point) at once.
-_COPIES = 6
+# Given about how many points there are, it makes a function from their log likelihoods by (point, draw),
+# which may be overwritten, to figures by (point, figure).
+Reduction = Callable[[int], Callable[[np.ndarray], np.ndarray]]
 
 
 def _summed_over(term: Node, latent: Site) -> Node:
@@ -56,16 +66,80 @@ def _pointwise_term(sites: Sites, site: Site) -> Node:
     return term
 
 
-def _at_each_draw(sites: Sites, site: Site, post: Posterior) -> np.ndarray:
+class _ByPoint:
+    """A flattened term turned round, so that its vectors run along the draws and its rows are taken in turn.
+
+    What the rows read from, such as a recurrence's states, is computed once.
+    """
+
+    def __init__(self, flat: Node, by_row: set[Node], post: Posterior, points: int) -> None:
+        count = post.chains * post.draws
+        inner = ancestors([flat], {node for node in ancestors([flat]) if not _is_inner(node, by_row)})
+        edge = dict.fromkeys([flat, *(arg for node in inner for arg in node.args)])
+        edge = {node: None for node in edge if not _is_inner(node, by_row)}
+        self._leaves = [node for node in edge if node in by_row]
+        scalars = [node for node in edge if node not in by_row]
+        sources = [node.args[node.op == "matmul"] for node in self._leaves if not node.is_data]
+        shared = list(dict.fromkeys(scalars + sources))
+        require_memory("The pointwise likelihoods", 16 * count * sum(node.size for node in shared))
+        draws = {node: post.variables[node.attr].flat for node in variables_in(shared)}
+        # By (element, draw), or (element, 1) for what is the same in every draw.
+        self._values = {
+            node: np.ascontiguousarray(values.reshape(len(values), -1).T)
+            for node, values in zip(shared, evaluate(shared, draws), strict=True)
+        }
+        turned = {node: data(self._values[node].squeeze()) for node in scalars}
+        for node in self._leaves:
+            shape = () if node.is_data else self._values[node.args[node.op == "matmul"]].shape[1:]
+            turned[node] = variable("row", shape, None, node.kind)
+        for node in inner:
+            args = [turned[arg] for arg in node.args]
+            turned[node] = make(node.op, args, max(arg.shape for arg in args), None, node.kind)
+        inputs = [turned[node] for node in self._leaves]
+        self._terms = RowMap(inputs, [expand(turned[flat] * 1.0, (count,))], points)
+
+    def _leaf(self, node: Node, rows: np.ndarray) -> np.ndarray:
+        if node.is_data:
+            return node.value[rows]
+        if node.op == "matmul":
+            return node.args[0].value[rows] @ self._values[node.args[1]]
+        return self._values[node.args[0]][node.args[1].value[rows]]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """By (point, draw)."""
+        return self._terms(len(rows), *(self._leaf(node, rows) for node in self._leaves))
+
+
+def _is_inner(node: Node, by_row: set[Node]) -> bool:
+    return node in by_row and node.op in ELEMENTWISE
+
+
+def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) -> np.ndarray:
     term, count = _pointwise_term(sites, site), post.chains * post.draws
-    require_memory(f"The pointwise likelihoods of {site.name}", 8 * _COPIES * count * term.size)
-    (found,) = evaluate([term], {node: post.variables[node.attr].flat for node in variables_in([term])})
-    found = np.broadcast_to(found, (count, *term.shape)).reshape(count, -1)
-    return found if site.weight is None else found[:, site.weight.value.ravel()]
+    places = np.arange(term.size) if site.weight is None else np.flatnonzero(site.weight.value)
+    if not len(places):
+        return reduction(1)(np.zeros((1, count)))[:0]
+    try:
+        flat = Flattener(term.shape)(term, places)
+    except NoSuchForm:
+        flat = take(plain(term), data(places))
+    by_row = row_nodes([flat])
+    try:
+        cell, distinct = identical_rows(by_row, len(places))
+    except NoSuchForm:
+        cell = distinct = np.arange(len(places))
+    terms, reduce = _ByPoint(flat, set(by_row), post, len(distinct)), reduction(len(distinct))
+
+    @np.errstate(all="ignore")
+    def reduce_block(block: slice) -> np.ndarray:
+        return reduce(terms(distinct[block]))
+
+    blocks = blocks_of(len(distinct), count, VALUES_IN_CACHE)
+    return np.concatenate(on_all_cores(reduce_block, blocks, post.options.threads))[cell]
 
 
-def log_likelihoods(post: Posterior, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """By (draw, point), without missing points. By default, of the observations on which no other depends."""
+def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduction) -> dict[str, np.ndarray]:
+    """For each point that is not missing. By default, of the observations on which no other depends."""
     statement = post.statement("compute pointwise likelihoods")
     sites, joint = sites_of(statement), statement.joint
     observed = {s.name: s for s in sites.latents + sites.likelihoods if s.name in statement.observations}
@@ -90,4 +164,5 @@ def log_likelihoods(post: Posterior, names: Sequence[str]) -> dict[str, np.ndarr
                 f"{joint[name]} has vectors with only some elements missing, which have no pointwise "
                 "likelihood. Mark those rows as missing in full, or compare by log_evidence()."
             )
-    return {name: _at_each_draw(sites, observed[name], post) for name in chosen}
+    with single_threaded_blas:
+        return {name: _reduced(sites, observed[name], post, reduction) for name in chosen}

@@ -5,6 +5,7 @@ shape, k, says whether the weights can be trusted: they have about 1/k finite mo
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +29,12 @@ def effective_size(log_weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def tail_length(count: int) -> int:
-    """How many of the largest weights make up the tail."""
-    return int(min(count / 5, 3.0 * math.sqrt(count)))
+def tail_length(count: int, efficiency: float = 1.0) -> int:
+    """How many of the largest weights make up the tail, if each draw is worth `efficiency` of one."""
+    return int(min(count / 5, 3.0 * math.sqrt(count / efficiency)))
 
 
-def _shape_and_scale(excesses: np.ndarray) -> tuple[float, float]:
+def _shape_and_scale(excesses: Any) -> tuple[Any, Any]:
     """Zhang and Stephens's fit to sorted positive values: a posterior mean of -shape / scale over a grid."""
     count = len(excesses)
     points = 30 + math.isqrt(count)
@@ -41,9 +42,22 @@ def _shape_and_scale(excesses: np.ndarray) -> tuple[float, float]:
     ratios = 1.0 / excesses[-1] + (1.0 - np.sqrt(points / (np.arange(points) + 0.5))) / (3.0 * quartile)
     shapes = np.log1p(-ratios[:, None] * excesses).mean(axis=1)
     profile = count * (np.log(-ratios / shapes) - shapes - 1.0)
-    ratio = np.exp(normalised(np.fmax(profile, -np.inf))) @ ratios
+    profile = np.where(profile > -np.inf, profile, -np.inf)
+    weights = np.exp(profile - profile.max())
+    ratio = (weights * ratios).sum() / weights.sum()
     shape = np.log1p(-ratio * excesses).mean()
-    return float((count * shape + 0.5 * _PRIOR_COUNT) / (count + _PRIOR_COUNT)), float(-shape / ratio)
+    return (count * shape + 0.5 * _PRIOR_COUNT) / (count + _PRIOR_COUNT), -shape / ratio
+
+
+def smoothed_tail(excesses: Any) -> tuple[Any, Any]:
+    """The quantiles to put in place of sorted excesses over a cutoff, and k, which is NaN if the fit fails.
+
+    The excesses are an array or a graph value.
+    """
+    shape, scale = _shape_and_scale(excesses)
+    shape = np.where((np.abs(shape) < np.inf) & (scale > 0.0), shape, np.nan)
+    depths = -np.log1p(-(np.arange(len(excesses)) + 0.5) / len(excesses))
+    return scale * np.where(shape == 0.0, depths, np.expm1(shape * depths) / shape), shape
 
 
 @np.errstate(all="ignore")
@@ -67,10 +81,10 @@ def smoothed(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
         return normalised(logs), -math.inf
     excesses = np.exp(logs[tail]) - cutoff
     tail, excesses = tail[excesses > 0.0], excesses[excesses > 0.0]
-    shape, scale = _shape_and_scale(excesses) if len(tail) >= _SHORTEST_TAIL else (math.nan, math.nan)
-    if not (math.isfinite(shape) and scale > 0.0):
+    if len(tail) < _SHORTEST_TAIL:
         return normalised(logs), math.inf
-    depths = -np.log1p(-(np.arange(len(tail)) + 0.5) / len(tail))
-    quantiles = scale * (np.expm1(shape * depths) / shape if shape else depths)
+    quantiles, shape = smoothed_tail(excesses)
+    if np.isnan(shape):
+        return normalised(logs), math.inf
     logs[tail] = np.minimum(np.log(cutoff + quantiles), 0.0)
-    return normalised(logs), shape
+    return normalised(logs), float(shape)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credent.comparing.loo import error_of_sum
-from credent.comparing.pointwise import log_likelihoods
+from credent.comparing.pointwise import reduced_likelihoods
 from credent.errors import CredentError, FitError, ShapeError
 from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.formula.table import columns_in, has_gaps
@@ -107,10 +107,10 @@ def _scored_names(statement: Statement) -> list[str]:
 
 @np.errstate(all="ignore")
 def _averaged(terms: np.ndarray) -> np.ndarray:
-    top = np.nan_to_num(terms.max(axis=0), neginf=0.0)
-    weights = np.exp(terms - top)
-    worth = weights.sum(axis=0) ** 2 / (weights**2).sum(axis=0)
-    return np.column_stack([top + np.log(weights.mean(axis=0)), worth])
+    top = np.nan_to_num(terms.max(axis=1), neginf=0.0)
+    weights = np.exp(terms - top[:, None])
+    worth = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
+    return np.column_stack([top + np.log(weights.mean(axis=1)), worth])
 
 
 class _FoldWorker(Worker):
@@ -132,11 +132,11 @@ class _FoldWorker(Worker):
             post = self.fit(_only(self._whole, self._names, ~is_held), seed_for(self.options.seed, label))
             view, held = copy.copy(post), _only(self._whole, self._names, is_held)
             view.problem = lambda: held
-            terms = log_likelihoods(view, names)
+            scores = reduced_likelihoods(view, names, lambda points: _averaged)
         except CredentError as error:
             error.args = (f"Without fold {label!r}: {error}",)
             raise
-        return _Scored({name: _averaged(each) for name, each in terms.items()}, post.diagnostics.problems)
+        return _Scored(scores, post.diagnostics.problems)
 
 
 def _rows_of_points(statement: Statement, name: str) -> np.ndarray:

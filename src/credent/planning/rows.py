@@ -11,6 +11,8 @@ from credent.graph.structural import matmul, plain, positions, take
 
 _MOST_NODES = 400
 _MOST_SUMMED_COLUMNS = 32
+# Weights cost a little in each row, so merging must remove at least this share of them.
+LEAST_SAVING = 0.25
 
 
 class Flattener:
@@ -73,6 +75,48 @@ class Flattener:
                 )
                 return sum(rest, first)
         return take(plain(node), data(pick(np.arange(node.size))))
+
+
+def row_nodes(roots: list[Node]) -> list[Node]:
+    """Of flattened nodes, the parts with one element a row, arguments first.
+
+    What a gather or a product reads from is not one.
+    """
+    order = ancestors(roots)
+    by_row = {root for root in roots if root.shape}
+    for node in reversed(order):
+        if node in by_row:
+            own = node.args[1:] if node.op == "take" else node.args[:1] if node.op == "matmul" else node.args
+            by_row.update(arg for arg in own if arg.shape)
+    return [node for node in order if node in by_row]
+
+
+def at_rows(nodes: list[Node], rows: np.ndarray) -> dict[Node, Node]:
+    """Each of `row_nodes`, at only these rows."""
+    shorter: dict[Node, Node] = {}
+    for node in nodes:
+        args = [shorter.get(arg, arg) for arg in node.args]
+        shorter[node] = (
+            data(node.value[rows])
+            if node.is_data
+            else make(node.op, args, rows.shape, None, node.kind, node.attr)
+        )
+    return shorter
+
+
+def _has_few_repeats(column: np.ndarray) -> bool:
+    """Whether one column alone shows that merging is hopeless, as a continuous one does."""
+    if column.dtype.kind != "f" or len(np.unique(column[:256])) < min(len(column), 256) * (1 - LEAST_SAVING):
+        return False
+    return np.count_nonzero(np.diff(np.sort(column))) > (1 - LEAST_SAVING) * len(column)
+
+
+def identical_rows(nodes: list[Node], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`cells_of` the data among `row_nodes`. Raises NoSuchForm if it is plain that few rows repeat."""
+    columns = [column for node in nodes if node.is_data for column in node.value.reshape(count, -1).T]
+    if any(map(_has_few_repeats, columns)):
+        raise NoSuchForm
+    return cells_of(columns, count)
 
 
 def cells_of(keys: list[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
