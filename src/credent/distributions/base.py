@@ -53,6 +53,9 @@ class Distribution:
         if "usage" in vars(cls):
             cls.__init__ = explaining(cls, cls.__init__)  # type: ignore[method-assign]
 
+    # Whether a draw is made entry by entry in Python, so that it pays to make many together.
+    is_drawn_in_steps = False
+
     def __init__(self, parameters: dict[str, Any], placement: Placement) -> None:
         self.placement = placement
         self.parameters = {name: self._numeric(name, value) for name, value in parameters.items()}

@@ -72,7 +72,9 @@ def _softplus(x: Any) -> Any:
 def _expit(x: Any) -> Any:
     # It shares its exponential with softplus, of which it is the derivative.
     small = np.exp(-np.abs(x))
-    return np.where(x < 0.0, small, 1.0) / (1.0 + small)
+    # NumPy's `where` branches, and mixed signs make that several times slower.
+    above = np.where(x < 0.0, small, 1.0) if isinstance(x, Node) else np.maximum(small, x >= 0.0)
+    return above / (1.0 + small)
 
 
 def _tanh(x: Any) -> Any:

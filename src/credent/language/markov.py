@@ -124,6 +124,7 @@ class Markov(Distribution):
     usage = (
         "Markov(first, step, steps=T) or Markov(first, step, over=times), and inputs=xs for step(previous, x)"
     )
+    is_drawn_in_steps = True
     _times_left_out = 0
 
     def __init__(

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from credent.blocks import VALUES_IN_A_BLOCK, VALUES_IN_CACHE, blocks_of
+from credent.cores import on_all_cores
 from credent.distributions.base import Distribution
 from credent.errors import ModelError, blaming
 from credent.graph.axes import Shape
 from credent.graph.elementwise import align
-from credent.graph.evaluate import BATCH_ELEMENTS, evaluate
+from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors, data
 from credent.language.statement import Statement
 from credent.language.trace import Declaration
@@ -17,6 +19,7 @@ from credent.language.trace import Declaration
 Values = dict[Node, np.ndarray]
 # A shared expression with more elements than this is computed again instead of being kept for every draw.
 _LARGEST_KEPT = 64
+_LARGEST_BATCH, _MOST_QUICK_NODES = 4 * VALUES_IN_A_BLOCK, 100
 
 
 def keep_shared(item: Declaration, values: Values) -> None:
@@ -34,37 +37,69 @@ def bound(distribution: Distribution, values: Mapping[Node, np.ndarray], rank: i
     return distribution.map(lambda node, own: data(align(known[node], rank + own)))
 
 
+def _batches(distribution: Distribution, shape: Shape, order: list[Node], count: int) -> list[slice]:
+    """Batches stay in the cache, unless each costs many steps of Python, which large ones share out."""
+    largest = max([1, *(node.size for node in distribution.nodes() if not node.is_data)])
+    width = max(largest, math.prod(shape))
+    if distribution.is_drawn_in_steps:
+        return blocks_of(count, largest, _LARGEST_BATCH)
+    if count * width <= VALUES_IN_A_BLOCK:
+        return [slice(0, count)]
+    is_slow = len(order) > _MOST_QUICK_NODES or any(node.op == "scan" for node in order)
+    return blocks_of(count, width, _LARGEST_BATCH if is_slow else VALUES_IN_CACHE)
+
+
 def draw_from(
     distribution: Distribution,
     shape: Shape,
     values: Mapping[Node, np.ndarray],
     count: int,
     rng: np.random.Generator,
+    threads: int | None = 1,
 ) -> np.ndarray:
-    """`count` draws of a value of this shape, in batches so that the parameters never take much memory."""
+    """`count` draws of a value of this shape, in batches so that the parameters never take much memory.
+
+    Each of several batches has a stream of its own, so `threads` (None for one a core) changes no draw.
+    """
     rank = len(shape) - len(distribution.event()[0])
-    used = [arg for node in ancestors(distribution.nodes(), values) for arg in node.args]
-    parents = [node for node in (*distribution.nodes(), *used) if node in values]
-    largest = max([math.prod(shape), 1, *(node.size for node in distribution.nodes() if not node.is_data)])
-    batch = max(1, 4 * BATCH_ELEMENTS // largest)
-    result = np.empty(0)
-    for start in range(0, count, batch):
-        rows = slice(start, min(start + batch, count))
+    order = ancestors(distribution.nodes(), values)
+    parents = [
+        node for node in (*distribution.nodes(), *(a for n in order for a in n.args)) if node in values
+    ]
+
+    def drawn(rows: slice, stream: np.random.Generator) -> np.ndarray:
         at_draws = bound(
             distribution, {p: values[p] if len(values[p]) == 1 else values[p][rows] for p in parents}, rank
         )
         at_draws.check()
-        part = at_draws.draw(rng, (rows.stop - start, *shape[:rank]))
-        result = np.empty((count, *shape), part.dtype) if start == 0 else result
-        result[rows] = part
+        return at_draws.draw(stream, (rows.stop - rows.start, *shape[:rank]))
+
+    result = np.empty((count, *shape), np.int64 if distribution.support.kind == "int" else float)
+    batches = _batches(distribution, shape, order, count)
+    if len(batches) == 1:
+        result[:] = drawn(batches[0], rng)
+        return result
+    seeds = rng.integers(1 << 63, size=len(batches))
+
+    def fill(at: int) -> None:
+        result[batches[at]] = drawn(batches[at], np.random.Generator(np.random.SFC64(seeds[at])))
+
+    on_all_cores(fill, range(len(batches)), threads)
     return result
 
 
-def draw(item: Declaration, shape: Shape, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw(
+    item: Declaration,
+    shape: Shape,
+    values: Values,
+    count: int,
+    rng: np.random.Generator,
+    threads: int | None = 1,
+) -> np.ndarray:
     assert item.distribution is not None
     with blaming(item):
         keep_shared(item, values)
-        return draw_from(item.distribution, shape, values, count, rng)
+        return draw_from(item.distribution, shape, values, count, rng, threads)
 
 
 def simulate(statement: Statement, count: int, rng: np.random.Generator) -> Values:
@@ -75,5 +110,5 @@ def simulate(statement: Statement, count: int, rng: np.random.Generator) -> Valu
             raise ModelError(f"{item} is a factor, from which nothing can be drawn. Use fit() on this model.")
         if item.distribution is not None:
             node = statement.variable(name)
-            values[node] = draw(item, node.shape, values, count, rng)
+            values[node] = draw(item, node.shape, values, count, rng, threads=None)
     return values

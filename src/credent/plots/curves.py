@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from credent.errors import CredentError, ModelError, unknown_name
+from credent.errors import CredentError, ModelError, tails_of, unknown_name
 from credent.language.inputs import Column
 from credent.plots.fitted import Curve, codes, curve_at_the_data, curves_against, evenly, levels
 from credent.plots.panels import BLUE, COLOURS, GREY, INK, Panel, label_ticks, legend_above, plain
 from credent.plots.regressions import Regression
 from credent.plots.replicates import draws_for
-from credent.results.draws import tails_of
 
 _LINES, _MOST_CATEGORIES, _MOST_PANELS = 60, 12, 4
 # More dots than the first number are drawn small, and no more than the second are drawn at all.

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credent.errors import tails_of
 from credent.language.inputs import Column
 from credent.plots.regressions import Regression
 from credent.plots.replicates import draws_for
-from credent.results.draws import tails_of
+from credent.results.empirical import quantiles
 
 # A panel's curves are averaged over this many rows in all. Points and draws are cut to limit the product.
 _ROWS, _MOST_VALUES = 200, 1_000_000
@@ -103,5 +104,5 @@ def curve_at_the_data(regression: Regression, x: np.ndarray, prob: float) -> Cur
     expected, replicated = regression.fitted(draws_for(len(x)))
     spread = None
     if replicated is not None and len(values) == len(x):
-        spread = np.quantile(replicated * 1.0, tails_of(prob), axis=0)[:, order]
+        spread = quantiles(replicated, tails_of(prob))[:, order]
     return Curve(values, np.add.reduceat(expected[:, order], starts, axis=1) / counts, spread, order)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from credent.errors import tails_of
 from credent.plots.elements import Elements
 from credent.plots.panels import BLUE, GREY, HEIGHT, Panel, legend_above, plain
-from credent.results.draws import Dimension, tails_of
+from credent.results.draws import Dimension
+from credent.results.empirical import quantiles
 from credent.results.posterior import Posterior
 
 # With more rows than this, only some are labelled.
@@ -37,7 +39,7 @@ def intervals_of(post: Posterior, elements: Elements, prob: float) -> Intervals:
         max(1, post.chains * post.draws // max(_FEWEST_DRAWS, _MOST_VALUES // len(elements)))
     )
     if post.standard_error is None:
-        ends = np.quantile(draws, levels, axis=0)
+        ends = quantiles(draws, levels)
     else:
         errors = np.ravel(post.sd(elements.variable.name))[elements.places]
         ends = draws[0] + np.outer([NormalDist().inv_cdf(level) for level in levels], errors)

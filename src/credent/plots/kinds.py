@@ -10,12 +10,11 @@ from itertools import islice
 
 from matplotlib.figure import Figure
 
-from credent.errors import ModelError, unknown_name
+from credent.errors import ModelError, tails_of, unknown_name
 from credent.plots import curves, densities, forests, replicates, traces
 from credent.plots.elements import Elements, chosen
 from credent.plots.panels import Panel, figure_of
 from credent.plots.regressions import regression_of
-from credent.results.draws import tails_of
 from credent.results.posterior import Posterior
 
 # How many panels a plot has when no names are given, and how many it may have when some are.

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from credent.errors import ModelError
+from credent.errors import ModelError, tails_of
 from credent.plots.panels import BLUE, GREY, INK, Panel, label_ticks, legend_above, plain
-from credent.results.draws import Variable, filled_in, not_kept, tails_of
+from credent.results.draws import Variable, filled_in, not_kept
 from credent.results.posterior import Posterior
 
 _MOST_VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 40, 1000

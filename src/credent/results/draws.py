@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from credent.errors import CredentError, ModelError, UnknownNameError, blaming, unknown_name
+from credent import upward
+from credent.errors import ModelError, UnknownNameError, blaming, tails_of, unknown_name
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node
 from credent.language.simulate import Values, keep_shared
 from credent.language.statement import Statement
+from credent.results.empirical import quantiles
 
 if TYPE_CHECKING:
     from credent.comparing.decisions import Decision, Utility
@@ -247,39 +249,27 @@ class Draws(Mapping[str, np.ndarray]):
         return lists[0] if len(lists) == 1 else tuple(lists)
 
     def mean(self, name: str) -> Any:
+        """The mean of each element of a variable."""
         return self._variable(name).flat.mean(axis=0)
 
     def sd(self, name: str) -> Any:
+        """The standard deviation of each element of a variable."""
         flat = self._variable(name).flat
         return flat.std(axis=0, ddof=min(1, len(flat) - 1))
 
     def interval(self, name: str, prob: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the central interval that holds this much probability."""
-        lower, upper = np.quantile(self._variable(name).flat * 1.0, tails_of(prob), axis=0)
+        lower, upper = quantiles(self._variable(name).flat, tails_of(prob))
         return lower, upper
 
     def expectation(self, function: "Function") -> "Estimate":
         """The mean of `function(values)` and its Monte Carlo error. `values[name]` is (draw, ...)."""
-        from credent.comparing.expectations import expectation
-
-        return expectation(self, function)
+        return upward.expectation(self, function)
 
     def probability(self, event: "Function") -> "Estimate":
         """How probable it is that `event(values)` is true, and the Monte Carlo error of that."""
-        from credent.comparing.expectations import probability
-
-        return probability(self, event)
+        return upward.probability(self, event)
 
     def decide(self, actions: Iterable[Hashable], utility: "Utility") -> "Decision":
         """The best action on average. In `utility(action, values)`, `values[name]` is (draw, ...)."""
-        from credent.comparing.decisions import decide
-
-        return decide(self, actions, utility)
-
-
-def tails_of(prob: float) -> tuple[float, float]:
-    if not 0 < prob < 1:
-        raise CredentError(
-            f"An interval's probability must lie between 0 and 1, as 0.95 does, but it is {prob}."
-        )
-    return (1 - prob) / 2, (1 + prob) / 2
+        return upward.decide(self, actions, utility)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent import upward
 from credent.distributions import Beta, Dirichlet
 from credent.distributions.base import Distribution
-from credent.errors import ModelError
+from credent.errors import ModelError, tails_of
 from credent.language.statement import Statement
 from credent.results import predict, summary
 from credent.results.diagnostics import Diagnostics
-from credent.results.draws import Draws, Variable, not_kept, tails_of
+from credent.results.draws import Draws, Variable, not_kept
 from credent.results.empirical import from_draws
 from credent.seeds import seed_sequence
 
@@ -100,9 +101,7 @@ class Posterior(Draws):
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from credent.plots.notebook import posterior_html
-
-        return posterior_html(self)
+        return upward.posterior_html(self)
 
     def explain(self) -> str:
         """What this fit solved exactly, integrated out and sampled, and why."""
@@ -146,15 +145,11 @@ class Posterior(Draws):
 
     def log_evidence(self) -> Estimate:
         """The log probability of the observations under the model: exact where it can be, else estimated."""
-        from credent.comparing.evidence import log_evidence
-
-        return log_evidence(self)
+        return upward.log_evidence(self)
 
     def loo(self, *names: str) -> "Loo":
         """PSIS-LOO over these observed variables, by default those on which no other depends."""
-        from credent.comparing.loo import loo
-
-        return loo(self, names)
+        return upward.loo(self, names)
 
     def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
         """A table with a row for each element of these variables, or by default of all but the observed."""
@@ -201,9 +196,9 @@ class Posterior(Draws):
         self, name: str, statistic: "Statistic", *, seed: int | None = None
     ) -> "PredictiveCheck":
         """`statistic(data)` of an observed variable, beside the same for replicates from the posterior."""
-        from credent.comparing.predictive import predictive_check
-
-        return predictive_check(self.statement("check"), lambda: self.predict(seed=seed), name, statistic)
+        return upward.predictive_check(
+            self.statement("check"), lambda: self.predict(seed=seed), name, statistic
+        )
 
     def update(self, inputs: Any = None, **data: Any) -> "Posterior":
         """The posterior after more data, as one fit of all the data would give it. This one is unchanged.
@@ -211,9 +206,7 @@ class Posterior(Draws):
         Pass new inputs as a table or by keyword, and new observations by keyword or in the table. The options
         of `fit` keep their values unless they are passed too. docs/updating.md says how batches are joined.
         """
-        from credent.fitting.update import update
-
-        return update(self, inputs, data)
+        return upward.update(self, inputs, data)
 
     def states(self, name: str) -> "States":
         """The filtered and smoothed states of a `cr.Markov` sequence, and its most probable path."""
@@ -223,13 +216,11 @@ class Posterior(Draws):
 
     def prior_check(self, *names: str) -> "PriorCheck":
         """How far these variables depend on the prior, and whether a prior rules out what the data say."""
-        from credent.comparing.sensitivity import prior_check
-
         # It would pass over a variable that it cannot reach, and could then miss a prior that matters.
         for name in (name for name in self.variables if name in self._dropped):
             if self.variables[name].role == "random":
                 not_kept(name)
-        return prior_check(self, names)
+        return upward.prior_check(self, names)
 
     def plot(
         self,
@@ -245,24 +236,16 @@ class Posterior(Draws):
         posterior), "trace", "forest", "predictive", "fit" (curves with bands over the data) or "lines".
         The last two draw against the input `x`, with a colour for each label of `by`.
         """
-        from credent.plots.kinds import plot
-
-        return plot(self, names, kind, prob, x, by)
+        return upward.plot(self, names, kind, prob, x, by)
 
     def report(self, path: str | os.PathLike, *, title: str | None = None) -> None:
         """Write one self-contained HTML page about this fit. An old file is replaced only on success."""
-        from credent.plots.report import report
-
-        report(self, title).save(path)
+        upward.report(self, title).save(path)
 
     def to_datatree(self) -> "xr.DataTree":
         """The draws in ArviZ's layout."""
-        from credent.results.datatree import to_datatree
-
-        return to_datatree(self)
+        return upward.to_datatree(self)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write a netCDF file that `cr.load` and ArviZ can open. An old file is replaced only on success."""
-        from credent.results.storage import save
-
-        save(self, path)
+        upward.save_posterior(self, path)

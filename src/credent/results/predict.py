@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credent.errors import DataError, ModelError, ShapeError
+from credent.errors import DataError, ModelError, ShapeError, tails_of
 from credent.graph.axes import Axis
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, settle
@@ -17,7 +17,8 @@ from credent.language.observations import is_partly_missing, observe, values_for
 from credent.language.simulate import Values, draw
 from credent.language.statement import Statement, check_support
 from credent.language.trace import Declaration, Joint
-from credent.results.draws import Draws, Variable, tails_of, variables_of
+from credent.results.draws import Draws, Variable, variables_of
+from credent.results.empirical import quantiles
 from credent.results.endings import Ending
 from credent.results.forecast import Horizon, continued, horizon_of, is_continued
 from credent.results.new_inputs import data_in, has_same_data, inputs_along_observations, with_new_scalars
@@ -195,9 +196,11 @@ def _evidence(name: str, about: str) -> ModelError:
     )
 
 
-def _draw(item: Declaration, node: Node, values: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+def _draw(
+    item: Declaration, node: Node, values: Values, count: int, rng: np.random.Generator, threads: int | None
+) -> np.ndarray:
     try:
-        return draw(item, node.shape, values, count, rng)
+        return draw(item, node.shape, values, count, rng, threads)
     except MemoryError:
         raise DataError(
             f"{count:,} draws of {item}, of shape {node.shape}, need {8e-9 * count * node.size:,.0f} GB. "
@@ -260,7 +263,7 @@ def predict(
             values[node] = continued(item, kept, values, count, rng)
             drawn.add(name)
         else:
-            values[node] = _draw(item, node, values, count, rng)
+            values[node] = _draw(item, node, values, count, rng, posterior.options.threads)
             drawn.add(name)
             if kept is not None:
                 values[node][(slice(None), *map(slice, kept.shape[1:]))] = kept
@@ -276,6 +279,6 @@ def summary_columns(name: str, draws: np.ndarray, prob: float) -> dict[str, np.n
     pooled = draws.reshape(-1, draws.shape[-1])
     # The ends for a count are counts.
     method = "linear" if pooled.dtype.kind == "f" else "inverted_cdf"
-    lower, upper = np.quantile(pooled * 1, tails_of(prob), axis=0, method=method)
+    lower, upper = quantiles(pooled, tails_of(prob), method)
     parts = {"mean": pooled.mean(axis=0), "sd": pooled.std(axis=0), "lower": lower, "upper": upper}
     return {f"{name}_{part}": values for part, values in parts.items()}

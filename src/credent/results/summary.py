@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from credent.blocks import VALUES_IN_CACHE, blocks_of
+from credent.cores import on_all_cores
 from credent.distributions import Dirichlet
-from credent.results.draws import DeferredVariables, Variable, tails_of
+from credent.errors import tails_of
+from credent.phrases import printable
+from credent.results.draws import DeferredVariables, Variable
+from credent.results.empirical import quantiles
 
 if TYPE_CHECKING:
     from credent.results.posterior import Posterior
@@ -38,16 +43,24 @@ def _from_draws(post: "Posterior", variable: Variable, prob: float, limit: int |
     """The mean, the sd, the interval's ends and the mean's error, then for a chain its convergence."""
     from credent.results.convergence import convergence, monte_carlo_errors
 
-    pooled = variable.unknown_draws()[:, :limit].astype(float)
-    pooled = np.broadcast_to(pooled, (post.chains * post.draws, pooled.shape[1]))
-    with np.errstate(all="ignore"):
-        sd = pooled.std(axis=0, ddof=min(1, len(pooled) - 1))
-        estimates = [pooled.mean(axis=0), sd, *np.quantile(pooled, tails_of(prob), axis=0)]
-    if post.closed_forms is not None:
-        return [*estimates, sd / math.sqrt(len(pooled)), np.zeros(len(sd), bool)]
-    draws = np.array(pooled).reshape(post.chains, post.draws, -1)
-    r_hat, bulk, tail = convergence(draws)
-    return [*estimates, monte_carlo_errors(draws)[0], bulk, tail, r_hat]
+    every, count = variable.unknown_draws()[:, :limit], post.chains * post.draws
+
+    def of_block(block: slice) -> list[np.ndarray]:
+        columns = every[:, block]
+        pooled = np.ascontiguousarray(np.broadcast_to(columns, (count, columns.shape[1])), float)
+        with np.errstate(all="ignore"):
+            sd = pooled.std(axis=0, ddof=min(1, count - 1))
+            estimates = [pooled.mean(axis=0), sd, *quantiles(pooled, tails_of(prob))]
+        if post.closed_forms is not None:
+            return [*estimates, sd / math.sqrt(count), np.zeros(len(sd), bool)]
+        draws = pooled.reshape(post.chains, post.draws, -1)
+        r_hat, bulk, tail = convergence(draws)
+        return [*estimates, monte_carlo_errors(draws)[0], bulk, tail, r_hat]
+
+    blocks = blocks_of(every.shape[1], count, VALUES_IN_CACHE)
+    if len(blocks) < 2:
+        return of_block(slice(None))
+    return list(map(np.concatenate, zip(*on_all_cores(of_block, blocks, post.options.threads), strict=True)))
 
 
 def columns_of(
@@ -94,11 +107,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
         ).rstrip()
         for row in rows
     ]
-
-
-def printable(name: str) -> str:
-    """Labels are users' text, and must not move the cursor or start a line of their own."""
-    return name if name.isprintable() else repr(name)[1:-1]
 
 
 def check_cells(columns: dict[str, np.ndarray], at: int) -> list[str]:
