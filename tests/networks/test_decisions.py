@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from small_networks import product, random_arrows, with_random_tables
 
 import credent as cr
+from credent.contraction.elimination import contract
+from credent.networks import policies
 
 
 def screening(sees=()):
@@ -131,3 +133,35 @@ def test_questions_that_have_no_answer(tmp_path):
         cr.InfluenceDiagram({}, {"Go": [0, 1]}, {"U": ("Go", {0: 1})})
     with pytest.raises(cr.ModelError, match="'U' must be finite"):
         cr.InfluenceDiagram({}, {"Go": [0, 1]}, {"U": ("Go", [0, -math.inf])})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_summing_out_the_future_changes_no_value(seed, monkeypatch):
+    generator = np.random.default_rng(seed)
+    names = generator.permutation(list("ABCDEFwxyz")).tolist()
+    parents = random_arrows(generator, names, 0.25)
+    for earlier, later in itertools.pairwise(name for name in names if name.islower()):
+        parents[later] = sorted({*parents[later], earlier})
+    network = with_random_tables(generator, parents, most_states=2)
+    network = cr.Network.from_arrays(network.states, parents, {n: network.tables[n] for n in "ABCDEF"})
+    scopes = [generator.permutation(names)[:2].tolist() for _ in range(4)]
+    utilities = {f"U{at}": (scope, generator.normal(size=(2, 2))) for at, scope in enumerate(scopes)}
+    diagram = cr.InfluenceDiagram.from_network(network, utilities)
+    solution = diagram.solve()
+    followed = [([*solution.network.parents[d], d], solution.network.tables[d]) for d in diagram.decisions]
+    assert value_of(diagram, followed) == pytest.approx(solution.expected_utility, abs=1e-12)
+    monkeypatch.setattr(policies, "_LARGEST_SUM", 0)
+    assert diagram.expected_utility() == pytest.approx(solution.expected_utility, abs=1e-12)
+
+
+def test_the_tables_multiplied_grow_in_step_with_the_decisions(monkeypatch):
+    def tables_multiplied(steps):
+        sizes, moves = [], [[[0.9, 0.1], [0.3, 0.7]], [[0.8, 0.2], [0.6, 0.4]]]
+        monkeypatch.setattr(policies, "contract", lambda f, keep: sizes.append(len(f)) or contract(f, keep))
+        tables = {"S0": [0.5, 0.5]} | {f"S{t + 1}": ([f"D{t}", f"S{t}"], moves) for t in range(steps)}
+        decisions = {f"D{t}": (f"S{t}", [0, 1]) for t in range(steps)}
+        utilities = {f"U{t}": ([f"D{t}", f"S{t}"], [[1, 0], [0, 0.5]]) for t in range(steps)}
+        cr.InfluenceDiagram(tables, decisions, utilities).solve()
+        return sum(sizes)
+
+    assert tables_multiplied(40) < 4.5 * tables_multiplied(10)

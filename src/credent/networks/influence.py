@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent import upward
+from credent.contraction.elimination import Factor
 from credent.errors import ModelError, ShapeError, unknown_name
 from credent.networks import graphs
-from credent.networks.answers import printable
-from credent.networks.elimination import Factor
 from credent.networks.labelled import arrays_of, names_in, require_known_parents
 from credent.networks.network import Network
 from credent.networks.policies import Search, as_table
+from credent.phrases import printable
 
 if TYPE_CHECKING:
     from credent.plots.diagram import Diagram
@@ -147,9 +148,7 @@ class InfluenceDiagram:
     @classmethod
     def read(cls, path: str | Path, *, remember: bool = True, **options: Any) -> "InfluenceDiagram":
         """The diagram in an XMLBIF, GeNIe or Hugin file. The options are those of `Network.read`."""
-        from credent.networks import files
-
-        found = files.read(path, **options)
+        found = upward.read_network(path, **options)
         if isinstance(found, Network):
             raise ModelError(f"{path} has no decisions or utilities. Read it with cr.Network.read.")
         return cls.from_network(found.network, found.utilities, remember)
@@ -187,9 +186,7 @@ class InfluenceDiagram:
 
     def write(self, path: str | Path, **options: Any) -> None:
         """Write an .xmlbif, .xdsl or .net file."""
-        from credent.networks import files
-
-        files.write(self, path, **options)
+        upward.write_network(self, path, **options)
 
     def solve(self, given: Mapping[str, Any] | None = None, do: Mapping[str, Any] | None = None) -> Solution:
         """The best policies and their expected utility.
