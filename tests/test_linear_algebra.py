@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import credent as cr
+from credent.compiler import array_kernels
 from credent.compiler.program import Program, value_and_gradient
 from credent.graph.batching import batched
 from credent.graph.evaluate import evaluate_once
@@ -79,3 +80,16 @@ def test_a_solve_is_fitted_and_ties_the_rows_that_it_mixes():
     assert np.abs(post.mean("z") - covariance @ design.T @ y).max() < 4 / np.sqrt(1000)
     with pytest.raises(cr.ModelError, match="tied together"):
         post.predict(x=[1.0, 2.0])
+
+
+@pytest.mark.parametrize("size", [5, 8, 14])
+@pytest.mark.parametrize("columns", [1, 6])
+def test_factors_and_solves_taken_four_rows_at_a_time(size, columns):
+    rng = np.random.default_rng(size)
+    root, right = rng.normal(size=(size, size)), rng.normal(size=(1, size, columns))
+    matrix, factor, solved = (root @ root.T + np.eye(size))[None], np.empty((1, size, size)), right.copy()
+    array_kernels.cholesky(matrix, factor)
+    np.testing.assert_allclose(factor, np.linalg.cholesky(matrix), atol=1e-13)
+    for transposed in (0, 1):
+        array_kernels.solve_lower(factor, right, solved, transposed)
+        np.testing.assert_allclose((factor.mT if transposed else factor) @ solved, right, atol=1e-12)
