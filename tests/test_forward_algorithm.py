@@ -10,6 +10,10 @@ from scipy.special import expit, logsumexp
 from sequence_checks import assert_gradient_matches_differences
 
 import credent as cr
+from credent.graph.evaluate import evaluate_once
+from credent.graph.node import ancestors
+from credent.planning import plan
+from credent.planning.sites import sites_of
 
 
 def assert_matches_all_paths(post, name, paths, log_joint):
@@ -145,3 +149,34 @@ def test_unknown_parameters_agree_with_weighted_prior_draws():
     assert post.method == "nuts" and post.diagnostics.ok
     for name in ("leave", "gap", "z"):
         assert_mean(post[name], np.average(prior[name], axis=0, weights=weights))
+
+
+@cr.model
+def marked(m, cohort, rare):
+    m.survival, m.detection = cr.Beta(2, 1, shape=3), cr.Beta(1, 1)
+    chance = m.survival[cohort]
+    m.alive = cr.Markov(
+        cr.Bernoulli(chance[0]), lambda alive, p: cr.Bernoulli(alive * p + rare), steps=4, inputs=chance[1:]
+    )
+    m.y = cr.Bernoulli(m.alive * m.detection)
+
+
+# A move of probability 1e-200 puts the pass in logs.
+@pytest.mark.parametrize("rare", [0.0, 1e-200])
+def test_sequences_with_one_history_are_counted(rare):
+    rng = np.random.default_rng(1)
+    cohort, y = rng.integers(3, size=(4, 3))[:, rng.integers(3, size=60)], rng.random((4, 60)) < 0.3
+    problem = marked(cohort=cohort, rare=rare).given(y=y)
+    sites = plan.solve(sites_of(problem._statement))
+    survival, detection = np.array([0.9, 0.5, 0.7]), 0.6
+    values = dict(zip((site.value for site in sites.latents), (survival, detection), strict=True))
+    paths = np.array(list(product([0, 1], repeat=4)))[..., None]
+    before = np.concatenate([np.ones((16, 1, 1)), paths[:, :-1]], axis=1)
+    joint = stats.bernoulli.pmf(paths, before * survival[cohort]) * stats.bernoulli.pmf(y, paths * detection)
+    total = sum(evaluate_once(term, values).sum() for _, term in sites.factors)
+    assert total == pytest.approx(np.log(joint.prod(axis=1).sum(axis=0)).sum(), rel=1e-12)
+    assert_gradient_matches_differences(problem)
+    passed = [
+        node.args[1].shape[1] for node in ancestors([sites.factors[-1][1]]) if node.op == "forward_backward"
+    ]
+    assert passed == [4 * np.unique(np.vstack([cohort, y]), axis=1).shape[1]]

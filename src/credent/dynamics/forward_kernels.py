@@ -1,8 +1,10 @@
 """Kernels for a chain with finitely many states: forward filtering, then smoothing or sampling backwards.
 
-While every move has some probability, no state can fall far behind the others, so the forward pass works
-with scaled probabilities. Otherwise a state that has underflowed may later be the only one possible, and
-the pass works in logs.
+The pass works with scaled probabilities. While every move is possible, no state can then fall far behind the
+others. Otherwise one that has underflowed may later be the only one possible, so if any comes near to that,
+the pass is done again in logs.
+
+`kinds` says which matrix of moves each transition takes, and `repeats` how often each time counts.
 """
 
 import math
@@ -15,6 +17,7 @@ from credent.dynamics.unrolling import size_of
 
 _LEAST_LOG_MOVE = -230.0
 _RESCALE_BELOW, _RESCALE_ABOVE = 1e-50, 1e50
+_FAR_BEHIND = 1e-150
 
 
 class Work(NamedTuple):
@@ -26,22 +29,27 @@ class Work(NamedTuple):
     surprises: np.ndarray
 
 
-def _prepare_moves(log_moves: np.ndarray, moves: np.ndarray, size: int) -> bool:
-    """Gives whether the pass must work in logs."""
-    in_logs = False
+class Route(NamedTuple):
+    kinds: np.ndarray
+    repeats: np.ndarray
+
+
+def _prepare_moves(log_moves: np.ndarray, moves: np.ndarray, size: int, in_logs: bool) -> tuple[bool, bool]:
+    """Gives whether some move is impossible, and whether one is possible but too rare to scale."""
+    has_zero = has_rare = False
     for at in range(len(moves)):
         for i in range(size):
             for j in range(size):
-                in_logs |= not log_moves[at, i, j] > _LEAST_LOG_MOVE
-    for at in range(len(moves)):
-        for i in range(size):
-            for j in range(size):
-                moves[at, i, j] = log_moves[at, i, j] if in_logs else math.exp(log_moves[at, i, j])
-    return in_logs
+                move = log_moves[at, i, j]
+                has_zero |= move == -np.inf
+                has_rare |= not (move > _LEAST_LOG_MOVE or move == -np.inf)
+                moves[at, i, j] = move if in_logs else math.exp(move)
+    return has_zero, has_rare
 
 
-def _filter_scaled(log_weights: np.ndarray, work: Work, fixed: tuple) -> float:
-    size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
+def _filter_scaled(log_weights: np.ndarray, route: Route, work: Work, fixed: tuple, has_zero: bool) -> float:
+    """NaN means that the pass must work in logs."""
+    size, (moves, filtered, surprises), (kinds, repeats) = size_of(fixed, log_weights), work, route
     log_total, last = 0.0, len(filtered) - 1
     # The exponentials have a loop of their own, so that no call disturbs the registers of the recurrence.
     for t in range(last + 1):
@@ -53,34 +61,37 @@ def _filter_scaled(log_weights: np.ndarray, work: Work, fixed: tuple) -> float:
         for other in range(size - 1):
             j = np.uint64(other + (other >= likeliest))
             filtered[t, j] = math.exp(log_weights[j, t] - largest)
-        log_total += largest
+        log_total += repeats[t] * largest
     for t in range(last + 1):
-        at, before, total = np.uint64(min(t, len(moves)) - 1), np.uint64(t - 1), 0.0
+        before, total = np.uint64(t - 1), 0.0
+        at = np.uint64(np.int64(kinds[before])) if t else np.uint64(0)
         for j in range(size):
             predicted = 1.0
             if t:
                 predicted = filtered[before, 0] * moves[at, 0, j]
                 for i in range(1, size):
                     predicted += filtered[before, i] * moves[at, i, j]
-            surprises[t, j] = 1.0 / predicted
+            surprises[t, j] = 1.0 / predicted if predicted > 0.0 else 0.0
             filtered[t, j] *= predicted
             total += filtered[t, j]
-        if t == last or not _RESCALE_BELOW < total < _RESCALE_ABOVE:
-            log_total += math.log(total)
+            if has_zero and filtered[t, j] < _FAR_BEHIND and predicted > 0.0 and log_weights[j, t] > -np.inf:
+                return np.nan
+        if t == last or repeats[t + 1] != repeats[t] or not _RESCALE_BELOW < total < _RESCALE_ABOVE:
+            log_total += repeats[t] * math.log(total)
             for j in range(size):
                 filtered[t, j] /= total
     return log_total
 
 
-def _filter_in_logs(log_weights: np.ndarray, work: Work, size: int) -> float:
-    moves, filtered, surprises = work
+def _filter_in_logs(log_weights: np.ndarray, route: Route, work: Work, size: int) -> float:
+    (moves, filtered, surprises), (kinds, repeats) = work, route
     log_total, last = 0.0, len(filtered) - 1
     for t in range(last + 1):
-        at, best = min(t, len(moves)) - 1, -np.inf
+        best = -np.inf
         for j in range(size):
             predicted = 0.0
             if t:
-                largest, total = -np.inf, 0.0
+                at, largest, total = int(kinds[t - 1]), -np.inf, 0.0
                 for i in range(size):
                     largest = max(largest, filtered[t - 1, i] + moves[at, i, j])
                 for i in range(size):
@@ -90,23 +101,27 @@ def _filter_in_logs(log_weights: np.ndarray, work: Work, size: int) -> float:
             surprises[t, j] = -predicted if predicted > -np.inf else -np.inf
             filtered[t, j] = predicted + log_weights[j, t]
             best = max(best, filtered[t, j])
-        log_total += best
+        if t == last or repeats[t + 1] != repeats[t]:
+            total = 0.0
+            for j in range(size):
+                total += math.exp(filtered[t, j] - best)
+            best += math.log(total)
+        log_total += repeats[t] * best
         for j in range(size):
             filtered[t, j] -= best
-    total = 0.0
-    for j in range(size):
-        total += math.exp(filtered[last, j])
-    for j in range(size):
-        filtered[last, j] -= math.log(total)
-    return log_total + math.log(total)
+    return log_total
 
 
-def _filter(log_moves: np.ndarray, log_weights: np.ndarray, work: Work, fixed: tuple) -> tuple[float, bool]:
+def _filter(
+    log_moves: np.ndarray, log_weights: np.ndarray, route: Route, work: Work, fixed: tuple
+) -> tuple[float, bool]:
     size = size_of(fixed, log_weights)
-    in_logs = _prepare_moves(log_moves, work.moves, size)
-    log_total = (
-        _filter_in_logs(log_weights, work, size) if in_logs else _filter_scaled(log_weights, work, fixed)
-    )
+    has_zero, has_rare = _prepare_moves(log_moves, work.moves, size, False)
+    log_total = np.nan if has_rare else _filter_scaled(log_weights, route, work, fixed, has_zero)
+    in_logs = math.isnan(log_total)
+    if in_logs:
+        _prepare_moves(log_moves, work.moves, size, True)
+        log_total = _filter_in_logs(log_weights, route, work, size)
     return log_total if log_total > -np.inf else -np.inf, in_logs
 
 
@@ -119,6 +134,7 @@ def _backwards(filtered: float, move: float, surprise: float, in_logs: bool) -> 
 def forward_backward(
     log_moves: np.ndarray,
     log_weights: np.ndarray,
+    route: Route,
     log_total: np.ndarray,
     counts: np.ndarray,
     shares: np.ndarray,
@@ -130,15 +146,18 @@ def forward_backward(
     Gives whether the pass worked in logs.
     """
     size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
-    log_total[0], in_logs = _filter(log_moves, log_weights, work, fixed)
+    log_total[0], in_logs = _filter(log_moves, log_weights, route, work, fixed)
     counts[:] = 0.0
     last = len(filtered) - 1
     for j in range(size):
-        shares[j, last] = math.exp(filtered[last, j]) if in_logs else filtered[last, j]
+        shares[j, last] = route.repeats[last] * (
+            math.exp(filtered[last, j]) if in_logs else filtered[last, j]
+        )
     for back in range(last):
         # Unsigned, so that indexing needs no test for a position from the end.
         t, after = np.uint64(last - 1 - back), np.uint64(last - back)
-        at = np.uint64(min(last - back, len(moves)) - 1)
+        at = np.uint64(np.int64(route.kinds[t]))
+        is_end = route.repeats[t] != route.repeats[after]
         for i in range(size):
             total = 0.0
             for j in range(size):
@@ -146,16 +165,18 @@ def forward_backward(
                 both *= shares[j, after]
                 counts[at, i, j] += both
                 total += both
-            shares[i, t] = total
+            shares[i, t] = total * route.repeats[t] / route.repeats[after] if is_end else total
     return 1 if in_logs else 0
 
 
 @exact_kernel
-def viterbi(log_moves: np.ndarray, scores: np.ndarray, choices: np.ndarray, path: np.ndarray) -> None:
+def viterbi(
+    log_moves: np.ndarray, kinds: np.ndarray, scores: np.ndarray, choices: np.ndarray, path: np.ndarray
+) -> None:
     """The path of greatest weight. `scores`, which is overwritten, has log weights by (time, state)."""
     length, size = scores.shape
     for t in range(1, length):
-        moves = log_moves[min(t, len(log_moves)) - 1]
+        moves = log_moves[int(kinds[t - 1])]
         for j in range(size):
             best = 0
             for i in range(1, size):
@@ -173,19 +194,21 @@ def viterbi(log_moves: np.ndarray, scores: np.ndarray, choices: np.ndarray, path
 def sample_backwards(
     log_moves: np.ndarray,
     log_weights: np.ndarray,
+    route: Route,
     levels: np.ndarray,
     path: np.ndarray,
     work: Work,
     fixed: tuple,
 ) -> None:
     size, (moves, filtered, surprises) = size_of(fixed, log_weights), work
-    _, in_logs = _filter(log_moves, log_weights, work, fixed)
+    _, in_logs = _filter(log_moves, log_weights, route, work, fixed)
     last, chosen = len(filtered) - 1, 0
     for t in range(last, -1, -1):
-        at, following, passed = min(t, len(moves) - 1), chosen, 0.0
+        following, passed = chosen, 0.0
         for i in range(size):
             share = filtered[t, i]
             if t < last:
+                at = int(route.kinds[t])
                 share = _backwards(share, moves[at, i, following], surprises[t + 1, following], in_logs)
             elif in_logs:
                 share = math.exp(share)

@@ -1,8 +1,10 @@
 """Sums out a sequence of finitely many states, by the forward algorithm.
 
-Sequences that run side by side without meeting are laid end to end, as one long chain.
+Sequences that run side by side without meeting are laid end to end, as one long chain. Those
+with the same history, as many marked animals have, are counted and passed over once.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -14,11 +16,13 @@ from credent.dynamics.forward import Chain, FinitePass
 from credent.errors import DataError
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variable
-from credent.graph.structural import expand, plain, positions, take
+from credent.graph.structural import plain, positions, take
 from credent.language.markov import Markov
 from credent.language.paths import Exactly
 from credent.planning import finite
+from credent.planning.distinct import distinct_elements
 from credent.planning.removal import rough_values
+from credent.planning.rows import cells_of
 from credent.planning.sequence_forms import require_owners
 from credent.planning.sequence_records import Filtered, known_pass
 from credent.planning.sites import Site, Sites
@@ -64,15 +68,40 @@ def _log_moves(site: Site, sequence: Markov, values: np.ndarray) -> Node:
     return np.transpose(plain(table, (size, count, size, width)), (1, 2, 0, 3))
 
 
-def _end_to_end(log_moves: Node, length: int) -> Node:
-    """A move from the end of one sequence to the start of the next has weight 1."""
-    _, size, _, width = log_moves.shape
+def _end_to_end(log_moves: Node, length: int) -> tuple[Node, np.ndarray]:
+    """The distinct matrices, and by (sequence, time) the one that leaves each state.
+
+    A move from the end of one sequence to the start of the next has weight 1.
+    """
+    count, size, _, width = log_moves.shape
     if width == 1:
-        return plain(log_moves, log_moves.shape[:3])
-    each = np.concatenate(
-        [expand(log_moves, (length - 1, size, size, width)), np.zeros((1, size, size, width))]
+        return plain(log_moves, (count, size, size)), np.arange(length)[None].clip(0, count - 1)
+    entries, places = distinct_elements(log_moves)
+    matrices = places.transpose(3, 0, 1, 2).reshape(width * count, size, size)
+    kind, example = cells_of(list(matrices.reshape(len(matrices), -1).T), len(matrices))
+    kinds = np.full((width, length), len(example))
+    kinds[:, :-1] = kind.reshape(width, count)
+    return np.concatenate([take(entries, data(matrices[example])), np.zeros((1, size, size))]), kinds
+
+
+def _chain_and_total(
+    log_moves: Node, kinds: np.ndarray, log_weights: Node
+) -> tuple[Chain, Callable[[], Node]]:
+    """The whole chain, and what makes its log total. `log_weights` is by (state, time, sequence)."""
+    size, length, width = log_weights.shape
+    if width == 1:
+        chain = Chain(log_moves, plain(log_weights, (size, length)))
+        return chain, partial(chain.log_total, kinds.ravel()[:-1])
+    entries, places = distinct_elements(log_weights)
+    history, example = cells_of([*places.reshape(-1, width), *kinds.T], width)
+
+    def chain_of(sequences: np.ndarray) -> Chain:
+        return Chain(log_moves, take(entries, data(places[..., sequences].mT.reshape(size, -1))))
+
+    repeats = np.repeat(np.bincount(history), length)
+    return chain_of(np.arange(width)), partial(
+        chain_of(example).log_total, kinds[example].ravel()[:-1], repeats
     )
-    return plain(np.transpose(each, (3, 0, 1, 2)), (width * length, size, size))[:-1]
 
 
 def sum_out(sites: Sites, site: Site) -> None:
@@ -83,7 +112,7 @@ def sum_out(sites: Sites, site: Site) -> None:
     is_bounding = any(finite.bounded_by(user, z) for user in users if not user.value.is_data)
     if values is None or is_bounding or sequence.first.event()[0] or sequence.moves(plain(z)[:-1]).event()[0]:
         raise NoSuchForm
-    log_moves = _end_to_end(_log_moves(site, sequence, values), sequence.length)
+    log_moves, by_sequence = _end_to_end(_log_moves(site, sequence, values), sequence.length)
     terms = [_log_mass(site, sequence.first, plain(z)[0]), *finite.known_terms(site)]
     terms += [finite.guarded(term) for user in users for term in user.terms()]
     table = finite.tabulate(terms + [finite.guarded(factor) for _, factor in factors], [], z, values)
@@ -91,13 +120,14 @@ def sum_out(sites: Sites, site: Site) -> None:
         raise NoSuchForm
     weights = table.log_weights if isinstance(table.log_weights, Node) else np.stack(table.log_weights)
     in_turn = positions((sequence.length, z.size // sequence.length)).T.ravel()
-    chain = Chain(log_moves, plain(weights)[:, in_turn])
+    by_time = plain(weights, (len(values), sequence.length, len(by_sequence)))
+    (chain, total_of), kinds = _chain_and_total(log_moves, by_sequence, by_time), by_sequence.ravel()[:-1]
     places, levels = np.argsort(in_turn).reshape(z.shape), variable("level", (z.size,))
-    position = take(chain.path(levels), data(places))
+    position = take(chain.path(kinds, levels), data(places))
     is_counting = np.array_equal(values, np.arange(len(values)))
-    pass_of = partial(FinitePass, lanes=z.size // sequence.length)
+    pass_of = partial(FinitePass, kinds=kinds, lanes=len(by_sequence))
     known = known_pass(chain, pass_of)
-    log_total = chain.log_total() if known is None else data(known.outcome[0])
+    log_total = total_of() if known is None else data(known.outcome[0])
 
     sites.remove([site], factors)
     sites.absorb(users, rough_values([site]))
@@ -110,7 +140,7 @@ def sum_out(sites: Sites, site: Site) -> None:
             uniforms=[levels],
             conditionals={
                 z: lambda: d.Finite.over(
-                    values, (chain.shares().T if known is None else data(known.smoothed()))[places]
+                    values, (chain.shares(kinds).T if known is None else data(known.smoothed()))[places]
                 )
             },
             verb="summed out",

@@ -1,0 +1,43 @@
+"""Finds the elements of an array that are the same function of the unknowns, so that each is computed once."""
+
+import numpy as np
+
+from credent.graph.clock import data_work
+from credent.graph.linearity import NoSuchForm
+from credent.graph.node import Node, data
+from credent.graph.structural import plain, positions, scatter_parts
+from credent.planning.rows import Flattener, at_rows, identical_rows, row_nodes
+
+
+class _ToTheLeaves(Flattener):
+    """Goes through small arrays and joined ones too, since the work is not left to be done for every row."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node.shape)
+        self.count = 0
+
+    def _rebuild(self, node: Node, index: np.ndarray | None) -> Node:
+        parts = scatter_parts(node) if node.op == "scatter" else []
+        if not parts or not all(at.is_data and len(np.unique(at.value)) == x.size for x, at in parts):
+            return super()._rebuild(node, index)
+        total = data(0.0)
+        for values, at in parts:
+            source = np.full(node.size, -1)
+            source[at.value.ravel()] = np.arange(values.size)
+            source = source if index is None else source[index]
+            total = total + np.where(source >= 0, self._at(values, source.clip(0)), 0.0)
+        return total
+
+
+def distinct_elements(node: Node) -> tuple[Node, np.ndarray]:
+    """A flat array, and for each element of the node, its position there."""
+    try:
+        flat = _ToTheLeaves(node)(node)
+        if not flat.shape:
+            return plain(flat, (1,)), np.zeros(node.shape, int)
+        nodes = row_nodes([flat])
+        with data_work:
+            cell, example = identical_rows(nodes, node.size)
+    except NoSuchForm:
+        return plain(node, (node.size,)), positions(node.shape)
+    return at_rows(nodes, example)[flat], cell.reshape(node.shape)
