@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credent.distributions.support import REAL, Interval, Requirement, Support
+from credent.distributions.vector_support import SIMPLEX
 from credent.graph.clock import data_work
-from credent.graph.node import Node, ancestors
+from credent.graph.node import Node, Substitution, ancestors, data
 
 _MOVES = ("take", "reshape", "expand")
 _TOTAL = frozenset(
@@ -54,11 +55,33 @@ def is_defined(roots: Sequence[Node], supports: Mapping[Node, Support]) -> bool:
     return all(map(is_safe, ancestors(roots)))
 
 
+def _source_of_rows(node: Node) -> Node:
+    """The array from which whole rows were picked, as in `phi[topic]`, or else the node itself."""
+    if node.op != "take" or not node.shape or node.shape[-1:] != node.args[0].shape[-1:]:
+        return node
+    (source, index), length = node.args, node.shape[-1]
+    # An index is affine in its random parts, so two trials show where they lead.
+    picks = [part for part in ancestors([index]) if part.op == "checked_index"]
+    for trial in (0, 1) if picks else (0,):
+        with data_work:
+            places = Substitution({part: data(np.full(part.shape, trial), part.axes) for part in picks})(
+                index
+            )
+            if not places.is_data:
+                return node
+            starts = places.value - np.arange(length)
+            if (starts % length).any() or (starts != starts[..., :1]).any():
+                return node
+    return source
+
+
 def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> bool:
     """A parameter that is NaN, or at the very edge of its range, spoils the density without any check."""
     domain, value = requirement.support, requirement.value
     if domain is REAL or (domain is not None and supports.get(value) is domain):
         return True
+    if domain is SIMPLEX:
+        return supports.get(_source_of_rows(value)) is SIMPLEX
     if type(domain) is not Interval or domain.lower is None or not domain.lower.equals(0):
         return False
     if domain.upper is None:
