@@ -7,7 +7,7 @@ from credent import distributions, kernels
 from credent.distributions import *  # noqa: F403
 from credent.distributions.custom import distribution
 from credent.errors import CredentError, DataError, FitError, ModelError, ShapeError, UnknownNameError
-from credent.fitting.model import Model, load, model
+from credent.fitting.model import Model, model
 from credent.fitting.problem import Problem
 from credent.graph.array_functions import logsumexp, softmax
 from credent.graph.node import as_node as constant
@@ -15,6 +15,7 @@ from credent.language.labels import levels, per, rows
 from credent.language.markov import Markov
 from credent.language.recurrences import ode, scan
 from credent.language.trace import Factor
+from credent.loading import load
 from credent.results.diagnostics import ConvergenceWarning, Diagnostics
 from credent.results.draws import Draws
 from credent.results.posterior import Posterior
