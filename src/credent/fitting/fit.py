@@ -22,13 +22,14 @@ from credent.fitting import (
     by_optimum,
     by_rejection,
     by_smc,
+    unstacking,
 )
 from credent.fitting.completion import Completion
 from credent.fitting.job import Job, Sampled
 from credent.fitting.keeping import Keeping, require_names
 from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.fitting.scratch import Scratch
-from credent.fitting.strategy import Strategy, strategy_for
+from credent.fitting.strategy import Strategy, strategy_of
 from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
@@ -91,7 +92,7 @@ def _with_files(job: Job, strategy: Strategy, files: ExitStack) -> Job:
         from credent.fitting.identity import identity_of
 
     checkpoint = files.enter_context(Checkpoint(options.checkpoint))
-    checkpoint.claim(identity_of(job.statement, options))
+    checkpoint.claim(identity_of(strategy.stacking.declared if strategy.stacking else job.statement, options))
     if not (in_turns or strategy.method == "exact" or strategy.one_number):
         saved = f'This fit by method="{strategy.method}" saves only its seed, so if stopped it starts again.'
         warnings.warn(saved, stacklevel=4)
@@ -133,12 +134,17 @@ def fit(
     require_names(statement, options.keep or ())
     with stopwatch.running("sample"), single_threaded_blas, ExitStack() as files:
         with stopwatch.running("compile"):
-            strategy = strategy_for(statement, options.method, options.rewrite, options.device)
-        closed_forms = _closed_forms(statement, strategy) if strategy.method == "exact" else None
-        job = _with_files(Job(statement, strategy.sites, options, stopwatch, tuning), strategy, files)
+            strategy = strategy_of(statement, options)
+        planned, stacking = strategy.planned(statement), strategy.stacking
+        closed_forms = _closed_forms(planned, strategy) if strategy.method == "exact" else None
+        own = options if stacking is None else unstacking.options_for(stacking, options)
+        job = _with_files(Job(planned, strategy.sites, own, stopwatch, tuning), strategy, files)
         sampled, strategy = _sample(job, strategy)
         chains = 1 if strategy.method in POINT_ESTIMATES else options.chains
         variables = _variables(job, sampled, chains * sampled.length)
+        if stacking is not None:
+            variables = unstacking.declared_variables(stacking, variables, options.keep)
+            sampled = unstacking.in_declared_terms(stacking, sampled)
     if not sampled.diagnostics.ok:
         is_update = statement.first_inputs is not None
         warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3 + is_update)
@@ -153,7 +159,7 @@ def fit(
         notes=[*eliminations(strategy.sites), *_notes_on_observations(statement), *sampled.notes],
         options=replace(options, executor=None, checkpoint=None),
         problem=lambda: statement,
-        closed_forms=closed_forms,
+        closed_forms=unstacking.declared_forms(stacking, closed_forms),
         tuning=sampled.tuning,
         evidence=sampled.evidence,
         standard_error=sampled.standard_error,

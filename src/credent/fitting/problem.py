@@ -72,7 +72,7 @@ class Problem:
         from credent.fitting.strategy import strategy_for
 
         require_choice("method", method, METHODS)
-        return strategy_for(self._statement, method, rewrite).explain(self._statement)
+        return strategy_for(self._statement, method, rewrite, may_stack=True).explain(self._statement)
 
     def graph(self) -> "Diagram":
         """The plate diagram. It shows itself in a notebook, and `.save("model.svg")` writes it."""

@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass
 
+from credent.distributions import Normal
 from credent.errors import FitError
-from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES
+from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES, Options
+from credent.graph.node import variables_in
+from credent.language.markov import Markov
 from credent.language.statement import Statement
-from credent.planning import plan
+from credent.planning import finite, plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
 from credent.planning.one_number import OneNumber, as_one_number
+from credent.planning.recurrences import LARGEST_GAUSSIAN_BLOCK
 from credent.planning.shrinkage import jumping
 from credent.planning.sites import Site, Sites, sites_of
+from credent.planning.stacking import Stacking, stacked
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,18 @@ class Strategy:
     rewrite: bool
     is_chosen: bool
     one_number: OneNumber | None = None
+    # Where the model has loops, the sites are those of this restatement.
+    stacking: Stacking | None = None
+
+    def planned(self, declared: Statement) -> Statement:
+        """The statement from which the sites came."""
+        return declared if self.stacking is None else self.stacking.statement
 
     def explain(self, statement: Statement) -> Explanation:
-        return explain(statement, self.original, self.sites, self.method, self.rewrite, self.is_chosen)
+        plan = explain(
+            self.planned(statement), self.original, self.sites, self.method, self.rewrite, self.is_chosen
+        )
+        return Explanation("\n".join([*(self.stacking.in_words() if self.stacking else ()), plan]))
 
 
 def _is_far_from_normal(site: Site) -> bool:
@@ -50,11 +64,44 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
 
 
-def strategy_for(statement: Statement, method: str, rewrite: bool, device: str = "cpu") -> Strategy:
+def _left_by_stacking(stacking: Stacking, sites: Sites) -> set[str]:
+    """The declared names of what is left, and might have been removed one scalar at a time."""
+
+    def is_gaussian_chain(site: Site) -> bool:
+        laws = (user.distribution for user in sites.users([site.value]))
+        is_short = isinstance(site.distribution, Markov) and site.value.size <= LARGEST_GAUSSIAN_BLOCK
+        return is_short and all(
+            type(law) is Normal and site.value not in set(variables_in([law.sd])) for law in laws
+        )
+
+    return {
+        name
+        for site in sites.latents
+        if site.name in stacking.members or site.value.size == 1
+        if is_gaussian_chain(site) or finite.values_of(site) is not None
+        for name in stacking.members.get(site.name, [site.name])
+    }
+
+
+def _planned(
+    statement: Statement, method: str, rewrite: bool, device: str, may_stack: bool
+) -> tuple[Sites, Sites, Stacking | None]:
+    stacking = stacked(statement) if rewrite and may_stack else None
+    original = sites_of(statement if stacking is None else stacking.statement)
+    sites = _rewritten(original, method, rewrite, device)
+    if stacking and method != "gibbs" and (left := _left_by_stacking(stacking, sites)):
+        as_declared = _planned(statement, method, rewrite, device, may_stack=False)
+        if left.isdisjoint(site.name for site in as_declared[1].latents):
+            return as_declared
+    return original, sites, stacking
+
+
+def strategy_for(
+    statement: Statement, method: str, rewrite: bool, device: str = "cpu", may_stack: bool = False
+) -> Strategy:
     if device == "gpu" and method not in ("auto", "nuts"):
         raise FitError(f'device="gpu" runs NUTS, so it cannot have method="{method}".')
-    original = sites_of(statement)
-    sites = _rewritten(original, method, rewrite, device)
+    original, sites, stacking = _planned(statement, method, rewrite, device, may_stack)
     discrete = [site for site in sites.latents if site.distribution.support.discrete]
     if method == "exact" and sites.latents:
         name = sites.latents[0].name
@@ -80,4 +127,10 @@ def strategy_for(statement: Statement, method: str, rewrite: bool, device: str =
     else:
         one_number = as_one_number(sites) if device == "cpu" else None
         chosen = "nuts" if one_number is None else "metropolis"
-    return Strategy(original, sites, chosen, rewrite, method != "auto", one_number)
+    return Strategy(original, sites, chosen, rewrite, method != "auto", one_number, stacking)
+
+
+def strategy_of(statement: Statement, options: Options) -> Strategy:
+    """The strategy of a fit. Proposals are for the variables as they were declared."""
+    may_stack = not options.extras.get("proposal")
+    return strategy_for(statement, options.method, options.rewrite, options.device, may_stack)

@@ -32,10 +32,17 @@ class Lineage:
             bits |= self._bits[node]
         return bits
 
-    def variables_in(self, roots: Sequence[Node]) -> list[str]:
+    def bits_of(self, roots: Sequence[Node]) -> int:
+        """The variables in some expressions, as a set that `&` and `|` work on quickly."""
         if not all(root in self._bits for root in roots):
             self.add(roots)
-        bits, names = self._union(roots), []
+        return self._union(roots)
+
+    def variables_in(self, roots: Sequence[Node]) -> list[str]:
+        return self.names_in(self.bits_of(roots))
+
+    def names_in(self, bits: int) -> list[str]:
+        names = []
         while bits:
             at = bits.bit_length() - 1
             names.append(self._names[at])

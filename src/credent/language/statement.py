@@ -128,8 +128,8 @@ class Statement:
             )
         if not observation.repeats:
             return
-        children = [other for other in self.joint.declarations.values() if item.name in other.parents]
-        if children or item.distribution is None:
+        if item.name in self.joint.with_children or item.distribution is None:
+            children = [other for other in self.joint.declarations.values() if item.name in other.parents]
             reason = f"'{children[0].name}' depends on it" if children else "it is a derived quantity"
             raise ShapeError(
                 f"{item} has shape {item.node.shape}, and observations of shape {observation.values.shape} "

@@ -5,7 +5,7 @@ import linecache
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -89,6 +89,10 @@ class Joint:
             raise unknown_name(name, list(self.declarations))
         return self.declarations[name]
 
+    def declare(self, item: Declaration) -> None:
+        self.declarations[item.name] = replace(item, lineage=self.lineage)
+        self.lineage.add(item.roots)
+
     @cached_property
     def random(self) -> dict[str, Declaration]:
         return {name: item for name, item in self.declarations.items() if item.distribution is not None}
@@ -122,11 +126,21 @@ class Joint:
 
     def ancestors_of(self, names: set[str]) -> set[str]:
         """These declarations and every random variable that they depend on."""
-        found = set(names)
+        found, seen = set(names), set[Node]()
         for name, item in reversed(self.declarations.items()):
             if name in found:
-                found.update(item.parents)
+                seen.update(nodes := ancestors(item.roots, seen))
+                found.update(node.attr for node in nodes if node.op == "variable")
         return found
+
+    def parents_of(self, names: Iterable[str]) -> set[str]:
+        """The random variables on which any of these declarations depends directly."""
+        return {node.attr for node in variables_in(root for name in names for root in self[name].roots)}
+
+    @cached_property
+    def with_children(self) -> set[str]:
+        """The random variables on which some declaration depends."""
+        return self.parents_of(self.declarations)
 
 
 def _sizes(shape: Any) -> Shape:
@@ -216,8 +230,7 @@ class Recorder:
             item = Declaration(name, as_node(value), line)
         if name in self._interventions:
             item = Declaration(name, _fixed_value(item, self._interventions[name]), line)
-        declarations[name] = replace(item, lineage=self._joint.lineage)
-        self._joint.lineage.add(item.roots)
+        self._joint.declare(item)
 
 
 def _fixed_value(item: Declaration, value: Any) -> Node:

@@ -8,8 +8,10 @@ from functools import partial
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variables_in
 from credent.planning import conjugate, finite, groups, linear_gaussian, sequences
+from credent.planning.eigenbasis import diagonalise
 from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.merging import merged
+from credent.planning.penalties import find_priors
 from credent.planning.sites import Site, Sites
 from credent.planning.statistics import compressed
 
@@ -42,6 +44,13 @@ def merge(sites: Sites) -> None:
             if site.parents:
                 sites.likelihoods[at] = shorter = merged(site)
                 sites.notes.append(f"{_rows_of(site)} are merged into {shorter.value.size:,} distinct ones.")
+
+
+def _ready_for_gradients(sites: Sites) -> None:
+    """Rewrites that no closed form could follow."""
+    merge(sites)
+    diagonalise(sites)
+    find_priors(sites)
 
 
 def _is_discrete(site: Site) -> bool:
@@ -224,7 +233,7 @@ def solve(original: Sites, last: str | None = None, kept: Collection[Node] = ())
         ],
     )
     if sites.latents:
-        merge(sites)
+        _ready_for_gradients(sites)
     return sites
 
 
@@ -240,7 +249,7 @@ def prepare_for_nuts(original: Sites) -> Sites:
     attempt = sites.copy()
     _exhaust(attempt, [integrate_effects])
     sites = attempt if attempt.latents else sites
-    merge(sites)
+    _ready_for_gradients(sites)
     return sites
 
 

@@ -177,20 +177,23 @@ def _require_known_point_masses(site: Site) -> None:
         )
 
 
+def informative_in(statement: Statement) -> set[str]:
+    """The factors, and the variables of which something was observed."""
+    observations, declarations = statement.observations.items(), statement.joint.declarations.items()
+    seen = {name for name, seen in observations if seen.missing is None or not seen.missing.all()}
+    return seen | {name for name, item in declarations if item.is_factor}
+
+
 def sites_of(statement: Statement, wanted: Collection[str] = ()) -> Sites:
     """Variables on which no observation depends are left out, to be drawn afterwards, unless `wanted`."""
     joint, observations = statement.joint, statement.observations
-    informative = {
-        name for name, seen in observations.items() if seen.missing is None or not seen.missing.all()
-    }
-    informative |= {name for name, item in joint.declarations.items() if item.is_factor}
-    if not informative:
+    if not (informative := informative_in(statement)):
         raise FitError(
             "Nothing is observed, so there is no posterior to fit. Pass observations with "
             ".given(name=values), or call .simulate() for draws from the prior."
         )
     relevant = joint.ancestors_of(informative | set(wanted))
-    has_children = {parent for name in relevant for parent in joint[name].parents}
+    has_children = joint.parents_of(relevant)
     substitute, sites = statement.known_values(), Sites()
     for name, item in joint.declarations.items():
         observation = observations.get(name)

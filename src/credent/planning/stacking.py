@@ -1,0 +1,241 @@
+"""Restates a model that was written with Python loops as the same model in arrays.
+
+Each family of declarations becomes one, and whatever read a member reads its part of that array. A chain
+becomes a `Markov` sequence. The planner's rules then see what they would have seen had the user done this.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from credent.distributions.base import Distribution
+from credent.graph.accumulations import long_sums, with_array_sums
+from credent.graph.axes import Shape
+from credent.graph.batching import batched
+from credent.graph.node import Node, Substitution, data, dependents, variable
+from credent.graph.structural import expand, positions, take
+from credent.graph.vectorising import FEWEST_ALIKE, is_long_join, joined, vectorised
+from credent.language.markov import Markov
+from credent.language.observations import Observation
+from credent.language.statement import Statement
+from credent.language.trace import Declaration, Joint
+from credent.planning.explanation import listed
+from credent.planning.families import Family, families_of, origins_of, parameters_of
+from credent.planning.recurrences import recurrences_in, with_scans
+
+# Fewer discrete unknowns are summed out one at a time, however the rest of the model is written.
+_FEWEST_IN_A_NETWORK = 6
+
+
+class Part(NamedTuple):
+    """Where a declaration's elements lie in the array that it was stacked into."""
+
+    stack: str
+    start: int
+    shape: Shape
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """`statement` has the posterior of `declared`. It holds the stacks in place of the names in `parts`."""
+
+    declared: Statement
+    statement: Statement
+    parts: dict[str, Part]
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """The names in each stack, in order."""
+        by_stack = groupby(self.parts, lambda name: self.parts[name].stack)
+        return {stack: list(names) for stack, names in by_stack}
+
+    def in_words(self) -> list[str]:
+        return [f"Stacked into arrays: {listed(self.members)}."] if self.members else []
+
+
+class _Stack:
+    """One family as an array: first the expressions that it needs, then its declaration from their values."""
+
+    def __init__(self, statement: Statement, family: Family) -> None:
+        self.family, self.first = family, family.members[0]
+        self.name = f"{self.first.name}..{family.members[-1].name}"
+        self.shapes = [statement.variable(item.name).shape for item in family.members]
+        law = self.first.distribution
+        self.event = () if law is None else law.event()[0]
+        count, size = len(self.shapes), sum(map(math.prod, self.shapes))
+        if family.strands > 1:
+            self.shape: Shape = (count // family.strands, family.strands)
+        elif len(set(self.shapes)) == 1:
+            self.shape = (count, *self.shapes[0])
+        else:
+            self.shape = (size // math.prod(self.event), *self.event)
+        kinds = {item.node.kind for item in family.members}
+        self.variable = variable(self.name, self.shape, None, "float" if "float" in kinds else kinds.pop())
+
+    def parts(self) -> Iterator[tuple[Declaration, Part]]:
+        start = 0
+        for item, shape in zip(self.family.members, self.shapes, strict=True):
+            yield item, Part(self.name, start, shape)
+            start += math.prod(shape)
+
+    def _parameters(
+        self, members: Sequence[Declaration], shape: Shape, substitute: Substitution
+    ) -> Iterator[Node]:
+        batches = [own[: len(own) - len(self.event)] for own in self.shapes[: len(members)]]
+        laws = (parameters_of(item.distribution) for item in members if item.distribution)
+        for column in zip(*laws, strict=True):
+            nodes, (first, rank) = [substitute(node) for node, _ in column], column[0]
+            own = first.shape[first.ndim - rank :]
+            is_shared = first.ndim == rank and len(set(nodes)) == 1
+            batch = shape[: len(shape) - len(self.event)]
+            yield joined(
+                *((nodes[:1], [own], own) if is_shared else (nodes, [b + own for b in batches], batch + own))
+            )
+
+    def roots(self, substitute: Substitution) -> list[Node]:
+        family = self.family
+        if self.first.distribution is None:
+            return [joined([substitute(item.node) for item in family.members], self.shapes, self.shape)]
+        if family.step is None:
+            return list(self._parameters(family.members, self.shape, substitute))
+        leading = (self.shape[0] - 1, family.strands)
+        inputs = [
+            joined([*map(substitute, column)], [column[0].shape] * len(column), leading + column[0].shape)
+            for column in zip(*family.inputs, strict=True)
+        ]
+        return [*self._parameters(family.members[: family.strands], self.shape[1:], substitute), *inputs]
+
+    def declaration(self, values: Iterator[Node]) -> Declaration:
+        first = self.first
+        if first.distribution is None:
+            node = expand(next(values), self.shape)
+            return Declaration(self.name, node, first.line, is_factor=first.is_factor)
+        law = _with_parameters(first.distribution, values)
+        return Declaration(
+            self.name, self.variable, first.line, self._chain(law, values) if self.family.step else law
+        )
+
+    def _chain(self, first: Distribution, values: Iterator[Node]) -> Markov:
+        family, length = self.family, self.shape[0]
+        second, shapes = family.members[family.strands], [node.shape for node in family.inputs[0]]
+        strands = (family.strands,) if family.strands > 1 else ()
+        inputs = list(zip(islice(values, len(shapes)), shapes, strict=True))
+        series = tuple(
+            expand(value, (length - 1, family.strands, *shape)).reshape(length - 1, *strands, *shape)
+            for value, shape in inputs
+            if value.ndim == len(shape) + 2
+        )
+
+        def step(previous: Node, entries: tuple[Node, ...] = ()) -> Distribution:
+            assert family.step is not None and second.distribution is not None
+            waiting, by_strand = iter(entries), {}
+
+            def of_one_strand(value: Node, shape: Shape) -> Node:
+                if value.ndim <= len(shape):
+                    return expand(value, shape)
+                by_strand[stand_in := variable("strand", shape, None, value.kind)] = expand(
+                    value, strands + shape
+                )
+                return stand_in
+
+            now = [of_one_strand(next(waiting) if v.ndim == len(s) + 2 else v, s) for v, s in inputs]
+            nodes = family.step(of_one_strand(previous, self.shapes[0]), now)
+            inside = dependents(nodes, list(by_strand))
+            nodes = [batched([node], by_strand)[0] if node in inside else node for node in nodes]
+            return _with_parameters(second.distribution, iter(nodes))
+
+        first.placement = {"shape": self.shape[1:]} if self.shape[1:] != self.event else {}
+        return Markov(first, step, steps=length, inputs=series or None)
+
+    def observation(self, statement: Statement) -> Observation:
+        seen = [statement.observations[item.name].values.ravel() for item in self.family.members]
+        values = np.concatenate(seen).reshape(self.shape)
+        count = int(np.count_nonzero(missing := np.isnan(values)))
+        return Observation(values, (), missing if count else None, count)
+
+
+def _with_parameters(law: Distribution, values: Iterator[Node]) -> Distribution:
+    def parameter(old: Node, rank: int) -> Node:
+        new = next(values)
+        return (
+            expand(new, new.shape[: max(0, new.ndim - rank)] + old.shape[old.ndim - rank :]) if rank else new
+        )
+
+    changed = law.map(parameter)
+    changed.placement = {}
+    return changed
+
+
+def _has_a_long_loop(joint: Joint) -> bool:
+    if len(joint.nodes) < 2 * FEWEST_ALIKE:
+        return False
+    items = list(joint.declarations.values())
+    return (
+        max(Counter(origins_of(items).values()).values()) >= FEWEST_ALIKE
+        or any(map(is_long_join, joint.nodes))
+        or bool(long_sums([root for item in items for root in item.roots], joint.nodes))
+        or bool(recurrences_in(joint.nodes))
+    )
+
+
+def _is_a_finite_network(statement: Statement) -> bool:
+    """Many linked discrete unknowns and no others, which a junction tree solves as they were declared."""
+    joint = statement.joint
+    unknown = [item for name, item in joint.random.items() if name not in statement.observations]
+    if len(unknown) < _FEWEST_IN_A_NETWORK or not all(
+        i.distribution and i.distribution.support.discrete for i in unknown
+    ):
+        return False
+    bits = joint.lineage.bits_of([item.node for item in unknown])
+    scopes = (joint.lineage.bits_of([item.node, *item.roots]) & bits for item in joint.declarations.values())
+    return any(scope.bit_count() > 1 for scope in scopes)
+
+
+def _restated(statement: Statement, families: list[Family]) -> Stacking:
+    stacks = {family: _Stack(statement, family) for family in families if len(family.members) > 1}
+    substitute, parts = statement.known_values(), {}
+    for stack in stacks.values():
+        places = positions(stack.shape).ravel()
+        for item, part in stack.parts():
+            parts[item.name], seen = part, statement.observations.get(item.name)
+            if item.distribution and (seen is None or (seen.missing is not None and not seen.repeats)):
+                index = data(places[part.span].reshape(part.shape))
+                substitute[item.node] = take(stack.variable, index, item.node.axes)
+    roots: list[Node] = []
+    for family in families:
+        roots += (
+            stacks[family].roots(substitute) if family in stacks else map(substitute, family.members[0].roots)
+        )
+    values = iter(vectorised(with_scans(with_array_sums(roots))))
+    joint = Joint(statement.joint.book, summaries=statement.joint.summaries)
+    observations = {name: seen for name, seen in statement.observations.items() if name not in parts}
+    for family in families:
+        item = family.members[0]
+        if family in stacks:
+            if item.name in statement.observations:
+                observations[stacks[family].name] = stacks[family].observation(statement)
+            item = stacks[family].declaration(values)
+        elif item.distribution is None:
+            item = replace(item, node=next(values))
+        else:
+            new = dict(zip(item.roots, values, strict=False))
+            item = replace(item, distribution=item.distribution.map(lambda node, _, new=new: new[node]))  # type: ignore[misc]
+        joint.declare(item)
+    return Stacking(statement, replace(statement, joint=joint, observations=observations), parts)
+
+
+def stacked(statement: Statement) -> Stacking | None:
+    """None for a model that is best left as it is, such as one with no long loop."""
+    if not _has_a_long_loop(statement.joint) or _is_a_finite_network(statement):
+        return None
+    return _restated(statement, families_of(statement))
