@@ -54,6 +54,7 @@ class Calibration:
     methods: how many fits each method made.
     faults: for each variable at fault, or "log likelihood": "biased", "too narrow", "too wide" or "misshapen".
     ranks: for each quantity, the truth's ranks from 0 to 1, by (simulation that was fitted, element).
+    findings: for each quantity, its ranks and what the tests make of them.
     failed: by the number of a simulation, why its fit failed its own checks. Such fits are ranked too.
     errors: by the number of a simulation, why it could not be drawn or fitted.
     """
@@ -73,14 +74,14 @@ class Calibration:
         self.failed = {at: o.problems[0] for at, o in enumerate(outcomes) if o.method and o.problems}
         self.errors = {at: o.problems[0] for at, o in enumerate(outcomes) if not o.method}
         ranks = {quantity: np.stack([o.ranks[quantity] for o in fitted]) for quantity in fitted[0].ranks}
-        self._findings = findings_of(ranks, false_alarm_rate)
+        self.findings = findings_of(ranks, false_alarm_rate)
         self.ranks = {str(quantity): own for quantity, own in ranks.items()}
         # A variable's first quantity to fail is the most direct: a bias, for one, also adds to the spread.
         self._at_fault: dict[str, Quantity] = {}
-        for quantity, finding in self._findings.items():
+        for quantity, finding in self.findings.items():
             if finding.fault:
                 self._at_fault.setdefault(quantity.variable, quantity)
-        self.faults = {name: self._findings[quantity].fault for name, quantity in self._at_fault.items()}
+        self.faults = {name: self.findings[quantity].fault for name, quantity in self._at_fault.items()}
         self.problems = (*map(self._sentence, self._at_fault.values()), *self._unfitted())
         self.problems += tuple(self._failing()) if len(self.failed) > _MOST_FAILING * len(fitted) else ()
 
@@ -93,7 +94,7 @@ class Calibration:
         return self._elements[quantity.variable] if quantity.kind == ELEMENTS else [str(quantity)]
 
     def _sentence(self, quantity: Quantity) -> str:
-        finding = self._findings[quantity]
+        finding = self.findings[quantity]
         at, fault, others = finding.worst, finding.fault, np.count_nonzero(finding.faults) - 1
         subject = {
             ELEMENTS: self._names(quantity)[at],
@@ -128,23 +129,23 @@ class Calibration:
         lines = [f"Calibration passed: {extent}." if self.ok else f"CALIBRATION FAILED in {extent}."]
         lines += [f"- {problem}" for problem in self.problems]
         lines += [note for note in self._failing() if note not in self.problems]
-        bias, width = least_visible(self._findings[Quantity(LIKELIHOOD, LIKELIHOOD)])
+        bias, width = least_visible(self.findings[Quantity(LIKELIHOOD, LIKELIHOOD)])
         reach = f" A bias under {bias:.2f} sd, or a width within {width:.0%}, may go unseen." * self.ok
         alarms = f"A correct fit is found at fault at most {100 * self.false_alarm_rate:g}% of the time."
         return "\n".join([*lines, alarms + reach])
 
     def _in_order(self) -> list[Quantity]:
-        return sorted(self._findings, key=lambda quantity: not self._findings[quantity].fault)
+        return sorted(self.findings, key=lambda quantity: not self.findings[quantity].fault)
 
     def __str__(self) -> str:
         rows = [["", "bias", "width", "coverage", "p", "fault"]]
         for quantity in self._in_order()[:_MOST_SHOWN]:
-            finding, names = self._findings[quantity], self._names(quantity)
+            finding, names = self.findings[quantity], self._names(quantity)
             at = finding.worst
             name = printable(names[at]) + f", the worst of {len(names):,}" * (len(names) > 1)
             figures = f"{finding.bias[at]:z.2f}", f"{finding.width[at]:.2f}", f"{finding.coverage[at]:.0%}"
             rows.append([name, *figures, f"{finding.p_values[at]:.2g}", finding.fault])
-        if (more := len(self._findings) - _MOST_SHOWN) > 0:
+        if (more := len(self.findings) - _MOST_SHOWN) > 0:
             rows.append([f"... and {more:,} more in summary()"])
         return "\n".join([self.verdict(), "", *aligned(rows)])
 
@@ -158,17 +159,17 @@ class Calibration:
             figures = {"bias": found.bias, "width": found.width, "coverage": found.coverage}
             return pd.DataFrame(figures | {"p": found.p_values, "fault": found.faults}, self._names(quantity))
 
-        return pd.concat([table(*pair) for pair in self._findings.items()])
+        return pd.concat([table(*pair) for pair in self.findings.items()])
 
     def plot(self, *names: str) -> "Figure":
         """How far the ranks' distribution is from uniform, for these variables or else the first few quantities."""
         from credent.calibration.plot import figure
 
-        known = list(dict.fromkeys(quantity.variable for quantity in self._findings))
+        known = list(dict.fromkeys(quantity.variable for quantity in self.findings))
         for name in set(names).difference(known):
             raise unknown_name(name, known, "ranked variable")
-        chosen = [q for q in self._findings if q.variable in names] or self._in_order()[:_MOST_PLOTTED]
-        return figure({quantity: self._findings[quantity] for quantity in chosen})
+        chosen = [q for q in self.findings if q.variable in names] or self._in_order()[:_MOST_PLOTTED]
+        return figure({quantity: self.findings[quantity] for quantity in chosen})
 
     def repeat(self, number: int) -> tuple[dict[str, np.ndarray], Posterior]:
         """One simulation again: the true value of every variable, the data included, and the fit."""

@@ -25,7 +25,7 @@ from credent.results.draws import Variable, variables_of
 from credent.results.posterior import Posterior
 from credent.seeds import resolve_seed, seed_sequence
 
-_FEWEST_SIMULATIONS = 10
+_FEWEST_SIMULATIONS = 5
 # More draws would hardly sharpen a rank. With fewer, a chain that is stuck would hide behind the thinning.
 _FEWEST_DRAWS, _MOST_DRAWS = 15, 199
 # Draws are kept this many autocorrelation times apart.
@@ -61,10 +61,10 @@ def _gaps(statement: Statement, observe: str | Iterable[str] | None) -> dict[str
     return gaps
 
 
-def _independent_draws(post: Posterior) -> np.ndarray:
+def independent_draws(post: Posterior, most: int = _MOST_DRAWS) -> np.ndarray:
     """The places of draws that are nearly independent. Resampled draws have their weights' effective size."""
     total, effective = post.chains * post.draws, np.fmin(post.diagnostics.ess_bulk, post.diagnostics.ess_tail)
-    count = int(np.clip(np.fmin(effective / _SPACING, total), _FEWEST_DRAWS, _MOST_DRAWS))
+    count = int(np.clip(np.fmin(effective / _SPACING, total), _FEWEST_DRAWS, most))
     return np.unique(np.arange(count) * total // count)
 
 
@@ -96,6 +96,10 @@ class _Simulator(Worker):
             and (name in options.keep if options.keep else variable.is_summarised)
         }
         self._ranked = {name: places for name, places in self._ranked.items() if len(places)}
+        if not self._ranked:
+            raise ModelError(
+                "Every variable is observed, so there is nothing to rank. Observe only the data."
+            )
         self.elements = {name: variables[name].element_names(at) for name, at in self._ranked.items()}
 
     def _stream(self, number: int) -> np.random.Generator:
@@ -113,7 +117,7 @@ class _Simulator(Worker):
     def _outcome(self, number: int) -> Outcome:
         rng = self._stream(number)
         truth, post = self._fitted(rng)
-        chosen = _independent_draws(post)
+        chosen = independent_draws(post)
 
         def rows_of(name: str) -> np.ndarray:
             draws = post.variables[name].flat
@@ -171,7 +175,7 @@ def calibrate(
     make = partial(_Simulator, model, _gaps(statement, observe))
     own, outcomes = make(replace(checked, executor=None)), dict[int, Outcome]()
     dispatch(make, range(simulations), checked, outcomes.__setitem__)
-    if sum(outcome.method is not None for outcome in outcomes.values()) < _FEWEST_SIMULATIONS // 2:
+    if sum(outcome.method is not None for outcome in outcomes.values()) < _FEWEST_SIMULATIONS:
         reason = next(o.problems[0] for _, o in sorted(outcomes.items()) if o.method is None)
         raise FitError(f"Too few simulated data sets could be fitted. {reason}")
     ordered = [outcomes[number] for number in range(simulations)]
