@@ -320,3 +320,15 @@ def test_a_simulator_that_misreads_its_arguments_is_told_their_shapes():
     prior = cr.Normal(0, sd=1)
     with pytest.raises(cr.ShapeError, match=r"\(40,\), and 'a' with shape \(40, 1\)"):
         cr.assimilate(lambda x, a: x + a, [1.0, 2.0], prior, sd=1, parameters={"a": prior})
+
+
+def test_a_parameter_is_not_lined_up_with_the_rows_of_a_grid():
+    def run(step):
+        grids, rates = np.ones((3, 3, 2)), {"a": [1.0, 2.0, 3.0]}
+        return cr.assimilate(step, initial=grids, sd=1, parameters=rates).forecast(1).ensemble
+
+    for slip in (lambda x, a: a * x, lambda x, a: x + np.exp(-a / 2) * x, lambda x, a: np.add(x, a, out=x)):
+        with pytest.raises(cr.ShapeError, match=r"grid's rows.*a\[:, None\]"):
+            run(slip)
+    for step in (lambda x, a: (2 * a / 2)[:, None] * x, lambda x, a: (x.T * a[:, 0]).T):
+        assert (run(step).T == [1, 2, 3]).all()

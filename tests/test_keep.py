@@ -10,6 +10,7 @@ from monte_carlo import assert_moments
 import credent as cr
 from credent import blocks
 from credent.errors import FitError
+from credent.fitting.options import usable_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
 
@@ -111,3 +112,18 @@ def test_a_fit_too_large_for_memory_is_refused_with_keep_as_the_remedy():
 def test_a_bad_list_is_refused(keep, reason):
     with pytest.raises(cr.CredentError, match=reason):
         VISITS.fit(keep=keep)
+
+
+@pytest.mark.parametrize(
+    ("group", "files"),
+    [
+        ("0::/", {"memory.max": 5000}),
+        ("0::/batch/job", {"batch/memory.max": 5000, "batch/job/memory.max": "max"}),
+        ("5:cpu:/other\n4:memory:/unseen/box", {"memory/memory.limit_in_bytes": 5000}),
+    ],
+)
+def test_the_memory_of_a_container_or_a_batch_job_is_the_limit(tmp_path, group, files):
+    for name, text in {"../../../proc/self/cgroup": group, **files}.items():
+        (path := (tmp_path / "sys/fs/cgroup" / name).resolve()).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    assert usable_memory(tmp_path) == 5000 < usable_memory(tmp_path / "absent")

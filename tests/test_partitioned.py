@@ -1,5 +1,7 @@
 """A fit to Parquet files or a Dask DataFrame gives what a fit of the same rows in memory gives."""
 
+import itertools
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
@@ -14,7 +16,7 @@ import credent as cr
 from credent.errors import DataError, FitError, ModelError
 from credent.partitioned import fitting, tables
 from credent.partitioned.whole_table import SUMMARIES, Tally
-from credent.partitioned.workers import holding
+from credent.partitioned.workers import Share, holding
 
 ROWS = 1201
 
@@ -273,6 +275,29 @@ def test_workers_give_the_posterior_and_their_errors(folder, tmp_path):
             slope(tmp_path / "bad.parquet").given(y="hit").fit(executor=pool, rewrite=False)
     assert "held by the workers" in str(post)
     assert_moments(post["b"], mean, np.average((grid - mean) ** 2, 0, weights))
+
+
+def test_a_failure_on_workers_is_not_taken_for_a_failure_to_converge(folder, monkeypatch):
+    def fit():
+        with ThreadPoolExecutor(1) as pool:
+            logistic(folder).given(y="hit").fit(draws=10, chains=1, seed=1, repair=False, executor=pool)
+
+    with pytest.warns(cr.ConvergenceWarning):
+        fit()
+    calls, evaluate = itertools.count(), Share.evaluate
+
+    def failing(*arguments):
+        if next(calls) > 300:
+            raise OSError("lost")
+        return evaluate(*arguments)
+
+    monkeypatch.setattr(Share, "evaluate", failing)
+    with (
+        warnings.catch_warnings(record=True, action="always") as caught,
+        pytest.raises(OSError, match="lost"),
+    ):
+        fit()
+    assert not caught
 
 
 def test_a_dask_cluster_holds_the_rows(folder, monkeypatch):

@@ -45,6 +45,26 @@ def spreads(value: Any, shape: tuple[int, ...], subject: str, *, may_be_zero: bo
         ) from None
 
 
+class _ByMember(np.ndarray):
+    """Parameters by (member, ...), for a grid with as many rows as there are members.
+
+    NumPy would then line them up with the grid's rows, where on any other grid it would refuse.
+    """
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        columns = [each for each in operands if isinstance(each, _ByMember) and each.ndim == 2]
+        if columns and method == "__call__" and ufunc.signature is None and max(map(np.ndim, operands)) > 2:
+            raise ShapeError(
+                f"A parameter has shape {columns[0].shape}, so it would line up with the grid's rows, and "
+                "not with the members. Give it an axis for each of the grid's, as in a[:, None]."
+            )
+        if "out" in options:
+            options["out"] = tuple(map(np.asarray, options["out"]))
+        plain = (np.asarray(each) if isinstance(each, _ByMember) else each for each in operands)
+        result = getattr(ufunc, method)(*plain, **options)
+        return result.view(_ByMember) if columns and np.shape(result) == columns[0].shape else result
+
+
 class UserFunction:
     """A function of the ensemble. Its further arguments say by their names what else it needs."""
 
@@ -75,9 +95,12 @@ class UserFunction:
         self, ensemble: np.ndarray, offered: Mapping[str, Any], shape: tuple[int, ...] | None
     ) -> np.ndarray:
         """The result, which must be finite, and have this shape if one is given."""
+        passed = {name: offered[name] for name in self.wanted}
+        if ensemble.ndim > 2 and ensemble.shape[-2] == len(ensemble):
+            passed |= {name: x.view(_ByMember) for name, x in passed.items() if isinstance(x, np.ndarray)}
         try:
             # A copy, as the function may work in place and then fail.
-            result = self._function(ensemble.copy(), **{name: offered[name] for name in self.wanted})
+            result = self._function(ensemble.copy(), **passed)
         except CredentError:
             raise
         except Exception as error:

@@ -3,6 +3,7 @@
 What stands for them is an ordinary declaration, so the planner and the engines need no knowledge of tables.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import partial
@@ -31,6 +32,7 @@ from credent.partitioned.tables import Partition, Table, Task
 from credent.partitioned.workers import holding
 from credent.planning.explanation import Explanation
 from credent.planning.sites import sites_of
+from credent.results.diagnostics import ConvergenceWarning
 from credent.results.posterior import Posterior
 
 # Each thread holds a batch in several forms, and more would seldom read a disk faster.
@@ -149,6 +151,8 @@ class TableFit:
         with (
             holding(options.executor, self._binding, names, partitions) as evaluate,
             RemoteLikelihood(evaluate, unknowns) as likelihood,
+            # A worker's failure spoils the chains, and is raised at the end. It is no fault of convergence.
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
             first = sample.joint[terms[0][0]]
             problem = self._without_rows(
@@ -157,6 +161,8 @@ class TableFit:
             # Chains spend their time waiting, so each has a thread.
             self._local_options["threads"] = options.threads or options.chains
             post = problem.fit(**self._local_options)
+        if not post.diagnostics.ok:
+            warnings.warn(str(post.diagnostics), ConvergenceWarning, stacklevel=4)
         return self._result(
             post, likelihood.count, f"held by the workers, in {len(partitions):,} partitions", post.explain
         )
