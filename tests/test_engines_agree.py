@@ -53,4 +53,5 @@ def test_gaps_are_filled_when_the_noise_is_a_millionth_of_the_prior_width(seed):
     post = problem.given(amps=[0.999092, 1.179673, 1.363636, 2.443439, np.nan, np.nan]).fit(seed=seed)
     assert post.diagnostics.ok
     assert post.mean("c") == pytest.approx(0.001, abs=5e-6)
+    assert 2e-7 < np.median(post["noise"]) < 8e-7
     assert post.mean("amps")[4:] == pytest.approx([2.71248, 4.44444], abs=1e-5)

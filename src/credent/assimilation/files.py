@@ -20,7 +20,7 @@ from credent.errors import ModelError, blaming
 from credent.language.history import Pieces
 from credent.results.checked_file import Contents, interpreting, opened, require_shape, write_atomically
 
-_KIND, _VERSION = "credent assimilation", 1
+_KIND, FORMAT_VERSION = "credent assimilation", 1
 _HISTORY = (*Record._fields, "lost")
 _SPARSE = ("data", "indices", "indptr", "shape")
 _IN_WORDS = "a run of assimilate"
@@ -75,7 +75,7 @@ def save(run: Assimilation, path: str | os.PathLike) -> None:
 
     def write(temporary: Path) -> None:
         with h5py.File(temporary, "w") as file:
-            file.attrs.update(kind=_KIND, version=_VERSION)
+            file.attrs.update(kind=_KIND, version=FORMAT_VERSION)
             file.update(arrays | {"facts": json.dumps(facts)})
 
     write_atomically(path, write)
@@ -107,7 +107,7 @@ def load(
     with opened(path, _IN_WORDS) as contents:
         if contents.file.attrs.get("kind") != _KIND:
             raise ValueError("it holds none. Open a posterior with cr.load")
-        contents.require_version(contents.file.attrs["version"], _VERSION)
+        contents.require_version(contents.file.attrs["version"], FORMAT_VERSION)
         facts = msgspec.convert(json.loads(contents.array("facts", (), "O").item()), _Facts)
         saved, moment = _saved_settings(contents, facts), _moment(contents, facts)
         names = np.array(facts["parameters"], str)

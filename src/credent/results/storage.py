@@ -25,7 +25,7 @@ from credent.results.summary import summarised
 
 FORMAT_VERSION = 1
 # For a posterior with dropped variables, which a reader of version 1 would draw afresh from their priors.
-_NEWEST_VERSION = 2
+NEWEST_VERSION = 2
 # The options that are about the fit, and not about the machine that ran it.
 _SAVED_OPTIONS = ("method", "draws", "rewrite", "repair", "target_accept", "max_depth")
 # The methods' own options that are plain data, and their types. A proposal is code.
@@ -86,7 +86,7 @@ def save(post: Posterior, path: str | os.PathLike, formula: SavedFormula | None 
         },
     }
     text = json.dumps(record, default=lambda number: number.item())
-    version = FORMAT_VERSION if len(post) == len(post.variables) else _NEWEST_VERSION
+    version = FORMAT_VERSION if len(post) == len(post.variables) else NEWEST_VERSION
     own = xr.Dataset(arrays.dataset, attrs={"format_version": version, "record": text})
     write_atomically(path, lambda temporary: netcdf.write({**groups, "credent": own}, temporary))
 
@@ -189,7 +189,7 @@ def _read(contents: Contents) -> Posterior:
     if "credent" not in contents.file:
         raise ValueError("it holds none. For a saved run of assimilate, use its resume=")
     attributes, arrays = contents.file["credent"].attrs, ArrayReader(contents)
-    contents.require_version(attributes["format_version"], _NEWEST_VERSION)
+    contents.require_version(attributes["format_version"], NEWEST_VERSION)
     record = record_of(attributes["record"])
     origin, runs, variables = _origin(record, arrays), (record["chains"], record["draws"]), {}
     for entry in record["variables"]:
