@@ -30,7 +30,9 @@ _NEGLIGIBLE, _NEGLIGIBLE_A_DIMENSION = 15.0, 1.0
 class Reparametrisation(Protocol):
     """Coordinates that depend on settings, which warm-up may change."""
 
-    def learn(self, draws: np.ndarray, gradients: np.ndarray, chains: "Chains") -> np.ndarray:
+    def learn(
+        self, draws: np.ndarray, gradients: np.ndarray, chains: "Chains", precisions: np.ndarray | None
+    ) -> np.ndarray:
         """Choose new settings from (draw, coordinate) arrays, and give the draws in the new coordinates."""
         ...
 
@@ -87,9 +89,14 @@ class Chains(Mover):
     def __len__(self) -> int:
         return len(self._rngs)
 
+    def _views(self, chain: int, setting: Node) -> list[np.ndarray]:
+        """Every copy of a setting that a chain's compiled code reads."""
+        return [self.program.view(self._densities[chain].workspace, setting)]
+
     def set(self, setting: Node, value: np.ndarray) -> None:
-        for density in self._densities:
-            self.program.view(density.workspace, setting)[...] = value
+        for chain in range(len(self)):
+            for view in self._views(chain, setting):
+                view[...] = value
 
     def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density and its gradient at each row."""
@@ -152,16 +159,17 @@ class Chains(Mover):
         gradient = state.points[0, nuts.GRADIENT]
         return [self._rngs[chain], state.position, state.numbers, gradient, state.moments, scale]
 
-    def _setting_views(self, chain: int) -> list[np.ndarray]:
-        return [self.program.view(self._densities[chain].workspace, node) for node in self.settings]
+    def _shared(self, chain: int) -> list[np.ndarray]:
+        """Views of what warm-up has learned, apart from the metric."""
+        return [view for node in self.settings for view in self._views(chain, node)]
 
     def guidance(self, chain: int) -> list[np.ndarray]:
         _, directions, stretch = self._coordinates[chain]
-        return [directions, stretch, *self._setting_views(chain)]
+        return [directions, stretch, *self._shared(chain)]
 
     def follow(self, chain: int, guidance: list[np.ndarray]) -> None:
         self._coordinates[chain] = nuts.Coordinates(self._coordinates[chain].scale, *guidance[:2])
-        restore(self._setting_views(chain), guidance[2:])
+        restore(self._shared(chain), guidance[2:])
 
     def _arguments(self, rows: Rows, settings: nuts.Settings, chain: int, start: int, stop: int) -> tuple:
         memory = self._densities[chain], self._coordinates[chain], self._states[chain], self._rngs[chain]
@@ -197,6 +205,10 @@ class Chains(Mover):
         run = self._first_window(1.0)
         return self._whereabouts(run, run.draws.shape[1] // 2, are_at_rest=True)
 
+    def _study(self, draws: np.ndarray, steps: float) -> np.ndarray | None:
+        """Tune what is done between transitions. It may show how firmly the data hold each effect."""
+        return None
+
     def _learn(
         self, run: Run, skipped: int, reparametrisation: Reparametrisation | None, are_at_rest: bool = False
     ) -> None:
@@ -206,9 +218,9 @@ class Chains(Mover):
         kept = sorted(set(source))
         draws, gradients = run.draws[kept, skipped:], run.gradients[kept, skipped:]
         if reparametrisation is not None:
-            flat = reparametrisation.learn(
-                draws.reshape(-1, self._width), gradients.reshape(-1, self.size), self
-            )
+            flat = draws.reshape(-1, self._width)
+            precisions = self._study(flat, run.statistics[..., nuts.STEPS].mean())
+            flat = reparametrisation.learn(flat, gradients.reshape(-1, self.size), self, precisions)
             draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(gradients.shape)
         for follower, (state, chain) in enumerate(zip(self._states, source, strict=True)):
             self._move_to(follower, draws[kept.index(chain), -1])

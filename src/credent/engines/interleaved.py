@@ -21,7 +21,7 @@ _run_nuts = nuts.run.function
 
 
 @kernel
-def _run_interleaved(
+def run(
     sweep: Sweep,
     walker: Walker,
     thin: int,
@@ -76,11 +76,14 @@ class InterleavedChains(Chains):
     def memory(self, chain: int) -> list[np.ndarray]:
         return [*super().memory(chain), *memory_of(self._walkers[chain])]
 
+    def _advance(self, chain: int, *arguments: object) -> int:
+        return run(*arguments)
+
     def advance(self, rows: Rows, settings: Settings, chain: int, start: int, stop: int) -> int:
         walker, arguments = (
             self._walkers[chain],
             self._arguments(rows, settings._replace(thin=1), chain, start, stop),
         )
-        row = _run_interleaved(self._sweeper.sweep, walker, settings.thin, *arguments)
+        row = self._advance(chain, self._sweeper.sweep, walker, settings.thin, *arguments)
         self._sweeper.require_sound(walker)
         return row

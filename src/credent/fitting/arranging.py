@@ -11,6 +11,7 @@ from credent.engines.walk import Discrete
 from credent.fitting.job import Job
 from credent.graph.node import Node
 from credent.planning.gibbs_steps import Step
+from credent.planning.jump_graphs import JumpGraphs
 
 # A round trip to another process takes milliseconds, so its turns are longer than a thread's.
 _REMOTE_STRETCH = 10
@@ -26,6 +27,7 @@ class Blueprint:
     steps: Sequence[Step] = ()
     # For a random walk: its discrete elements, and how many continuous ones come before them.
     walk: tuple[Discrete, int] | None = None
+    jumps: JumpGraphs | None = None
 
 
 def workers_for(job: Job) -> Workers:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from credent.blocks import blocks_of
-from credent.compiler.program import Program, value_and_gradient
+from credent.compiler.program import value_and_gradient
 from credent.engines.gibbs_chains import GibbsChains
-from credent.engines.interleaved import InterleavedChains
 from credent.engines.runs import Run
 from credent.errors import FitError
 from credent.fitting.arranging import Blueprint, arranged, workers_for
 from credent.fitting.gibbs_start import Starts
+from credent.fitting.interleaving import Interleaving
 from credent.fitting.job import Job, Sampled
 from credent.fitting.repair import Repairable, sample_and_repair
 from credent.fitting.sweeps import CompiledSweep
@@ -22,6 +22,7 @@ from credent.language.simulate import Values
 from credent.planning.centring import Centring
 from credent.planning.explanation import listed
 from credent.planning.gibbs_steps import steps_for
+from credent.planning.jump_graphs import steps_and_jumps
 from credent.planning.mixed_target import MixedTarget, mixed_target
 from credent.results.diagnostics import Diagnostics
 from credent.seeds import seed_sequence
@@ -108,17 +109,18 @@ def sample_with_nuts(job: Job) -> Sampled:
         mixed = mixed_target(job.sites, recentre=options.rewrite)
         inputs, centring = list(mixed.target.columns), mixed.target.centring
         outputs = value_and_gradient([term for _, term in mixed.terms], mixed.free)
-        settings, steps = list(centring.settings), steps_for(mixed.discrete)
-        program, sweeper = Program(inputs, outputs, settings), CompiledSweep(steps, inputs)
+        steps, jumps = steps_and_jumps(job.sites, mixed, options.rewrite)
+        blueprint = Blueprint(inputs, outputs, list(centring.settings), steps, jumps=jumps)
+        compiled = Interleaving(blueprint)
     positions, alternatives = _starts(job, mixed)
 
     def read(run: Run) -> tuple[Values, dict[str, np.ndarray]]:
         return job.values_in(run, mixed.values), run.sample_stats()
 
     workers = workers_for(job)
-    with arranged(job, workers, Blueprint(inputs, outputs, settings, steps)) as arrangements:
+    with arranged(job, workers, blueprint) as arrangements:
         seeds = seed_sequence(options.seed, "chains").spawn(options.chains + 1)
-        chains = InterleavedChains(program, seeds, workers, options.max_depth, settings, arrangements)
-        chains.interleave(sweeper, [sweeper.new_walker(centring.bind(row[None])) for row in positions])
+        starts = [centring.bind(row[None]) for row in positions]
+        chains = compiled.chains(starts, seeds, workers, options.max_depth, arrangements)
         chains.start_at(positions, np.nan_to_num(chains.evaluate(positions)[1]))
         return _sampled(job, chains, centring if centring.variables else None, read, alternatives)

@@ -21,12 +21,12 @@ from credent.engines.adaptive_walk import AdaptiveChain, AdaptiveChains
 from credent.engines.batches import density_of
 from credent.engines.chains import Chains
 from credent.engines.gibbs_chains import GibbsChains
-from credent.engines.interleaved import InterleavedChains
 from credent.engines.nuts import Settings
 from credent.engines.runs import Mover, Rows, new_rows, restore, take_turn
 from credent.engines.runtime import Workers, single_threaded_blas
 from credent.executors import Crew
 from credent.fitting.arranging import Blueprint
+from credent.fitting.interleaving import Interleaving
 from credent.fitting.sweeps import CompiledSweep
 from credent.graph.axes import PLAIN
 from credent.graph.node import LITERAL, Node, ancestors
@@ -62,6 +62,7 @@ class _GraphUnpickler(pickle.Unpickler):
 
 def _packed(blueprint: Blueprint) -> bytes:
     roots, steps = list(blueprint.outputs), []
+    roots += blueprint.jumps.priors + blueprint.jumps.rest if blueprint.jumps else []
     for step in blueprint.steps:
         roots += step.results + ([step.grouping.log_densities] if step.grouping else [])
         # A compiled sweep needs its members only to name them in an error.
@@ -81,25 +82,31 @@ class _Workshop:
 
         self._blueprint = plan = _GraphUnpickler(io.BytesIO(packed)).load()[1]
         with single_threaded_blas:
-            self._program = Program(plan.inputs, plan.outputs, plan.settings) if plan.outputs else None
-            self._sweeper = CompiledSweep(plan.steps, plan.inputs) if plan.steps else None
+            self._compiled: Interleaving | Program | CompiledSweep
+            if not plan.outputs:
+                self._compiled = CompiledSweep(plan.steps, plan.inputs)
+            elif plan.steps or plan.jumps:
+                self._compiled = Interleaving(plan)
+            else:
+                self._compiled = Program(plan.inputs, plan.outputs, plan.settings)
         self._own = threading.local()
 
     def _new_chain(self, max_depth: int) -> Mover:
-        program, sweeper, plan = self._program, self._sweeper, self._blueprint
+        compiled, plan = self._compiled, self._blueprint
         seeds, workers = np.random.SeedSequence(0).spawn(2), Workers(1)
-        if program is None:
-            assert sweeper is not None
-            width = sum(node.size for node in plan.inputs)
-            return GibbsChains(sweeper, [sweeper.new_walker({})], width, seeds[:1], workers)
-        if plan.walk is not None:
-            (discrete, continuous), start = plan.walk, np.zeros(program.input_size)
-            walker = AdaptiveChain(density_of(program), discrete, continuous, start, np.zeros(2), seeds[0])
+        start = np.zeros(sum(node.size for node in plan.inputs))
+        if isinstance(compiled, CompiledSweep):
+            return GibbsChains(compiled, [compiled.new_walker({})], len(start), seeds[:1], workers)
+        chains: Chains
+        if isinstance(compiled, Interleaving):
+            chains = compiled.chains([{}], seeds, workers, max_depth)
+        elif plan.walk is None:
+            chains = Chains(compiled, seeds, workers, max_depth, plan.settings)
+        else:
+            discrete, continuous = plan.walk
+            walker = AdaptiveChain(density_of(compiled), discrete, continuous, start, np.zeros(2), seeds[0])
             return AdaptiveChains([walker])
-        chains = (InterleavedChains if sweeper else Chains)(program, seeds, workers, max_depth, plan.settings)
-        if sweeper and isinstance(chains, InterleavedChains):
-            chains.interleave(sweeper, [sweeper.new_walker({})])
-        chains.start_at(np.zeros((1, program.input_size)), np.zeros((1, chains.size)))
+        chains.start_at(start[None], np.zeros((1, chains.size)))
         return chains
 
     def turn(

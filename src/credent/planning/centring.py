@@ -59,6 +59,8 @@ class Window:
     # The draws in the new coordinates.
     moved: np.ndarray
     effects: dict[Offset, Effects]
+    # q by coordinate, where the sampler has measured it for itself, and otherwise NaN.
+    precisions: np.ndarray
 
     def nudges(self, size: int) -> np.ndarray:
         """Small steps in all elements at once, for each probe.
@@ -140,15 +142,13 @@ class Centred:
         self.log_jacobians = [-0.5 * np.log(1.0 + self.precision * (scale * scale))]
         self.log_jacobians += [offset.log_jacobian] if offset else []
 
-    def learn(self, window: Window) -> Settings:
-        centring, start = window.centring, window.centring.columns[self.free].start
-        columns = slice(start + self.elements.start, start + self.elements.stop)
-        parts = [self.location, self.scale, self.score]
-        location, scale, score = centring.at(
-            [part if part.size == 1 else np.broadcast_to(part, self.shape) for part in parts], window.draws
-        )
-        old_precision, old_pull = (centring.settings[node].ravel() for node in (self.precision, self.pull))
-        old_coupling = 0.0 if self.coupling is None else centring.settings[self.coupling]
+    def _measure(
+        self, window: Window, columns: slice, location: np.ndarray, scale: np.ndarray, score: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """q, h and c."""
+        settings = window.centring.settings
+        old_precision, old_pull = (settings[node].ravel() for node in (self.precision, self.pull))
+        old_coupling = 0.0 if self.coupling is None else settings[self.coupling]
         spread = np.broadcast_to(scale * _width(scale, old_precision), score.shape)
         deviations, weights = scale * score, spread**2
 
@@ -158,20 +158,34 @@ class Centred:
         curvature = -window.change_in_gradient(columns, nudges) / nudges
         excess = (curvature - 1.0).sum(axis=0) / weights[window.probes].sum(axis=0)
         precision = np.where(np.isfinite(excess), np.maximum(old_precision + excess, 0.0), 0.0)
-        errors = (window.gradients[:, columns] + window.draws[:, columns]) / spread
+        errors = np.where(
+            weights > 0.0, (window.gradients[:, columns] + window.draws[:, columns]) / spread, 0.0
+        )
         slopes = errors + old_pull - old_precision * (old_coupling * location + deviations)
         anchor = -(deviations @ level_weights(precision))[:, None] if self.offset else location
         pull, coupling = _pull_and_coupling(slopes + precision * deviations, precision, anchor, weights)
-        pull = held_pull(pull, precision, deviations + coupling * location)
+        if self.offset:
+            window.effects[self.offset] = Effects(deviations, scale, slopes, precision)
+        return precision, held_pull(pull, precision, deviations + coupling * location), coupling
 
+    def learn(self, window: Window) -> Settings:
+        centring, start = window.centring, window.centring.columns[self.free].start
+        columns = slice(start + self.elements.start, start + self.elements.stop)
+        parts = [self.location, self.scale, self.score]
+        location, scale, score = centring.at(
+            [part if part.size == 1 else np.broadcast_to(part, self.shape) for part in parts], window.draws
+        )
+        if np.isnan(precision := window.precisions[columns]).any():
+            precision, pull, coupling = self._measure(window, columns, location, scale, score)
+        else:
+            # These effects compete. A pull that suits one set of winners would make the others stiff.
+            pull, coupling = np.zeros_like(precision), 0.0
         width = _width(scale, precision)
         moved = score / width - width * scale * (pull - precision * (coupling * location))
         # Where the numbers have overflowed, the non-centred form is the safe one.
         is_sound = np.isfinite(moved).all(axis=0)
         window.moved[:, columns] = np.where(is_sound, moved, score)
         precision, pull = np.where(is_sound, precision, 0.0), np.where(is_sound, pull, 0.0)
-        if self.offset:
-            window.effects[self.offset] = Effects(deviations, scale, slopes, precision)
         values = precision.reshape(self.shape), pull.reshape(self.shape), np.array(coupling)
         return dict(zip(self.settings, values, strict=False))
 
@@ -238,13 +252,16 @@ class Centring:
         self.adopt(neutral_settings(self._offsets, self._intercepts), sampler)
         return moved
 
-    def learn(self, draws: np.ndarray, gradients: np.ndarray, sampler: Sampler) -> np.ndarray:
+    def learn(
+        self, draws: np.ndarray, gradients: np.ndarray, sampler: Sampler, precisions: np.ndarray | None = None
+    ) -> np.ndarray:
         """Choose new settings from (draw, coordinate) arrays, and give the draws in the new coordinates."""
         if self._offsets:
             draws = self._without_offsets(draws, sampler)
             gradients = sampler.evaluate(draws)[1]
         probes = np.linspace(0, len(draws) - 1, _PROBES).astype(int)
-        window = Window(self, sampler, draws, gradients, probes, draws.copy(), {})
+        precisions = np.full(draws.shape[1], np.nan) if precisions is None else precisions
+        window = Window(self, sampler, draws, gradients, probes, draws.copy(), {}, precisions)
         learned: Settings = {}
         with np.errstate(all="ignore"):
             for v in self.variables:

@@ -42,7 +42,7 @@ def mixed_target(sites: Sites, recentre: bool) -> MixedTarget:
     for site in sites.latents:
         (discrete if site.distribution.support.discrete else continuous).append(site)
     bounds = [(site.item, term) for site in continuous if site.known is not None for term in bounds_of(site)]
-    target = target_of(replace(sites, latents=continuous, factors=sites.factors + bounds), recentre)
+    target = target_of(replace(sites, factors=sites.factors + bounds), recentre)
     for site in discrete:
         target.columns[site.value] = slice(target.size, target.size + site.value.size)
     substitute = Substitution({c.site.value: shaped_as(c.site.value, c.value) for c in target.coordinates})

@@ -6,9 +6,9 @@ local variables that no other element shares.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from credent.distributions.support import Interval
 from credent.distributions.symmetric import Normal
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, ancestors, data, variables_in
-from credent.graph.structural import positions
+from credent.graph.structural import plain, positions
 from credent.planning.gibbs_steps import few_values
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import owners
@@ -36,13 +36,15 @@ class Shrunk:
     gain: Node
     # Whether some term depends on several coefficients, as a regression's rows do.
     is_tied: bool
+    # The unit in which the data see the coefficients: the scale of a regression's noise, or else 1.
+    noise: Node = data(1.0)
 
     @property
     def members(self) -> list[Site]:
         return [self.normal, *self.local]
 
 
-def _scaled(node: Node, readers: dict[Node, list[Node]], roots: list[Node]) -> tuple[Node, Node]:
+def _scaled(node: Node, readers: dict[Node, list[Node]], roots: Collection[Node]) -> tuple[Node, Node]:
     """The last product through which alone a variable is used, and its slope in that variable."""
     gain = data(np.ones(node.shape))
     with suppress(NoSuchForm):
@@ -64,7 +66,7 @@ def _can_be_proposed(site: Site) -> bool:
     return isinstance(law.support, Interval) and not law.event()[0]
 
 
-def _shrunk(sites: Sites, normal: Site, coefficients: Node, gain: Node, roots: list[Node]) -> Shrunk:
+def _shrunk(sites: Sites, normal: Site, coefficients: Node, gain: Node, roots: Collection[Node]) -> Shrunk:
     """Raises NoSuchForm if no variable is local, or if one reaches beyond its own element."""
     elsewhere, within = set(ancestors(roots, {coefficients})), set(variables_in([coefficients]))
     members = []
@@ -90,7 +92,7 @@ def _shrunk(sites: Sites, normal: Site, coefficients: Node, gain: Node, roots: l
     return Shrunk(normal, [site for site in members if site is not normal], coefficients, gain, is_tied)
 
 
-def shrunk_in(sites: Sites) -> Iterator[Shrunk]:
+def _each_shrunk(sites: Sites) -> Iterator[Shrunk]:
     arrays: dict[int, list[Site]] = defaultdict(list)
     for site in sites.latents:
         arrays[site.value.size].append(site)
@@ -102,8 +104,8 @@ def shrunk_in(sites: Sites) -> Iterator[Shrunk]:
     ]
     if not normals:
         return
-    roots = [node for site in sites.likelihoods for node in site.distribution.nodes()]
-    roots += [factor for _, factor in sites.factors]
+    roots = dict.fromkeys(node for site in sites.likelihoods for node in site.distribution.nodes())
+    roots |= dict.fromkeys(factor for _, factor in sites.factors)
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in ancestors(roots):
         for arg in node.args:
@@ -115,6 +117,17 @@ def shrunk_in(sites: Sites) -> Iterator[Shrunk]:
             if taken.isdisjoint(found.members):
                 taken.update(found.members)
                 yield found
+
+
+def shrunk_in(sites: Sites) -> list[Shrunk]:
+    """Those that are tied all have one noise."""
+    found = list(_each_shrunk(sites))
+    tied = {site.value for each in found if each.is_tied for site in each.members}
+    for likelihood in (site for site in sites.likelihoods if not tied.isdisjoint(site.parents)):
+        parts = likelihood.distribution.location_scale()
+        if parts is not None and parts[1].size == 1 and tied.isdisjoint(variables_in(parts[1:])):
+            return [replace(each, noise=plain(parts[1], ())) if each.is_tied else each for each in found]
+    return found
 
 
 def tied_in(sites: Sites) -> list[Shrunk]:

@@ -10,7 +10,7 @@ from credent.distributions.symmetric import Normal
 from credent.errors import FitError
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, Substitution, data, variable, variables_in
-from credent.graph.structural import reshape, scatter
+from credent.graph.structural import plain, reshape, scatter
 from credent.language.paths import Paths
 from credent.language.statement import substituted
 from credent.language.trace import Declaration
@@ -18,6 +18,7 @@ from credent.planning.centring import Centred, Centring, Learner, standardise
 from credent.planning.nesting import anchors_of
 from credent.planning.offsets import Intercept, Offset, intercept
 from credent.planning.sequence_coordinates import path_of
+from credent.planning.shrinkage import shrunk_in
 from credent.planning.sites import Site, Sites
 from credent.planning.vector_centring import centre_vectors, is_random_normal_vector
 
@@ -44,6 +45,8 @@ class Target:
     sites: list[Site] = field(default_factory=list)
     columns: dict[Node, slice] = field(default_factory=dict)
     centring: Centring = field(default_factory=lambda: Centring([], {}))
+    # Turns an expression in the variables into one in their coordinates.
+    in_coordinates: Substitution = field(default_factory=Substitution)
 
     @property
     def size(self) -> int:
@@ -155,21 +158,31 @@ def _roles(latents: list[Site]) -> tuple[set[Node], set[Node], set[Node]]:
 class _Latents:
     """Gives each latent variable its coordinates and its terms, parents first."""
 
-    def __init__(self, sites: Sites, recentre: bool, target: Target, substitute: Substitution) -> None:
-        self._sites, self._recentre, self._target, self._substitute = sites, recentre, target, substitute
+    def __init__(self, sites: Sites, recentre: bool, target: Target) -> None:
+        shrunk = list(shrunk_in(sites)) if recentre else []
+        sites = replace(sites, latents=[s for s in sites.latents if not s.distribution.support.discrete])
+        self._sites, self._recentre, self._target = sites, recentre, target
+        self._substitute = target.in_coordinates
         self.centred: list[Learner] = []
         self.intercepts: list[Intercept] = []
         self._anchors = anchors_of(sites) if recentre else {}
-        latents = [site for site in sites.latents if site.value not in self._anchors]
-        nested = [site for value in self._anchors for site in sites.latents if site.value is value]
-        effects, self._cancelling, before = _roles(latents if recentre else [])
+        shrunk = [s for s in shrunk if s.normal.value not in self._anchors]
+        # These come after the others, on which their coordinates depend.
+        late = dict.fromkeys([*(s.normal.value for s in shrunk), *self._anchors])
+        gains = {s.normal.value: plain(s.gain, s.normal.value.shape) / s.noise for s in shrunk}
+        self._gains = {v: gain for v, gain in gains.items() if late.keys().isdisjoint(variables_in([gain]))}
+        latents = [site for site in sites.latents if site.value not in late]
+        last = [site for value in late for site in sites.latents if site.value is value]
+        # An offset would tie a local variable's elements together.
+        local = {site for s in shrunk for site in s.local}
+        effects, self._cancelling, before = _roles([s for s in latents if recentre and s not in local])
         self._with_offsets: dict[Node, Centred] = {}
         self._levels: list[Node] = []
         for site in (site for site in sites.latents if site.value in before):
             self._add(site)
         for site in (site for site in sites.latents if site.value in effects):
             self._prepare_offset(site)
-        for site in (site for site in latents + nested if site.value not in before):
+        for site in (site for site in latents + last if site.value not in before):
             self._add(site)
 
     def _prepare_offset(self, site: Site) -> None:
@@ -194,6 +207,8 @@ class _Latents:
             return Coordinate(site, path.free, path.value, path.start, data(1.0)), path.terms
         if site.known is not None:
             coordinate, jacobian = _partly_known(site)
+        elif node in self._gains:
+            return self._centred(site, Normal(0.0, sd=1.0), distribution.loc, distribution.sd)
         elif self._recentre and (standard := standardise(distribution, node.size)):
             return self._centred(site, *standard)
         elif self._recentre and is_random_normal_vector(distribution):
@@ -208,12 +223,15 @@ class _Latents:
     def _centred(
         self, site: Site, standard: Distribution, location: Node, scale: Node
     ) -> tuple[Coordinate, list[Node]]:
-        anchor = self._anchors.get(site.value)
-        v = self._with_offsets.get(site.value) or Centred(
-            variable(site.name, standard.support.free_shape(site.value.shape)),
-            location if anchor is None else location + self._substitute(anchor),
-            scale,
-        )
+        # The location and scale of what the data see, which may be a sum or a multiple of the variable.
+        seen = location, scale
+        if (anchor := self._anchors.get(site.value)) is not None:
+            seen = location + self._substitute(anchor), scale
+        elif (gain := self._gains.get(site.value)) is not None:
+            gain = self._substitute(gain)
+            seen = location if location.equals(0) else gain * plain(location), gain * plain(scale)
+        free = variable(site.name, standard.support.free_shape(site.value.shape))
+        v = self._with_offsets.get(site.value) or Centred(free, *seen)
         self.centred.append(v)
         value, _ = site.distribution.support.constrain(location + scale * v.score)
         # The prior is taken in its standard form, where a tiny scale cannot cost precision.
@@ -230,8 +248,9 @@ class _Latents:
 
 
 def target_of(sites: Sites, recentre: bool) -> Target:
-    target, substitute = Target(), Substitution()
-    latents = _Latents(sites, recentre, target, substitute)
+    """Discrete variables are left as they are, with no coordinates and no priors."""
+    target = Target()
+    latents, substitute = _Latents(sites, recentre, target), target.in_coordinates
     for original in sites.likelihoods:
         site = replace(original, distribution=substituted(original.distribution, substitute))
         term = site.weighted(site.distribution.log_kernel(site.value))
