@@ -1,10 +1,9 @@
 """Summaries of inputs, such as `x.mean()`, keep their training values when a model meets new rows."""
 
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from credent.errors import CredentError
 from credent.graph.node import Node, Source, data, source_of
+from credent.quiet import ignoring
 
 # Functions whose result, if it has no rows left, describes the rows as a whole.
 _REDUCTIONS = """
@@ -34,6 +34,8 @@ class _Recorder:
         self.counts: Counter[_Kind] = Counter()
 
 
+# NumPy may warn that a mean or a variance of so few rows has no value.
+_FEW_ROWS = 2
 _recorder: ContextVar[_Recorder | None] = ContextVar("summaries", default=None)
 
 
@@ -94,8 +96,9 @@ def keeping_summaries(function: str, compute: Callable[[], Any], arguments: list
     if recorder is not None and recorder.frozen and function in REDUCTIONS:
         kind = _kind(function, source := source_of(arguments))
         if (frozen := recorder.frozen.get((kind, recorder.counts[kind]))) is not None:
+            has_few = any(size <= _FEW_ROWS for argument in arguments for size in argument.shape)
             try:
-                with warnings.catch_warnings(action="ignore"):
+                with np.errstate(all="ignore"), ignoring(RuntimeWarning) if has_few else nullcontext():
                     return _marked(function, compute(), arguments)
             except CredentError:
                 return _as_summary(function, data(frozen, None, source))

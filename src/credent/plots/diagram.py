@@ -150,6 +150,7 @@ class Diagram:
 
     @cached_property
     def svg(self) -> str:
+        """The picture, as the text of an SVG file."""
         return render(
             "diagram.svg",
             title=self.title,

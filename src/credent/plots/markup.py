@@ -1,12 +1,12 @@
 """Filling in the HTML and SVG templates. Every value is escaped, so users' text stays text."""
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jinja2
+
+from credent.quiet import ignoring
 
 # XML cannot hold most of these even when they are escaped, and UTF-8 cannot hold a lone surrogate.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -23,12 +23,12 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-((length - 1) // 2) :]}"
 
 
-@contextmanager
-def any_script() -> Iterator[None]:
-    """For measuring text that a browser will draw, when it does not matter what Matplotlib's font lacks."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        yield
+def any_script() -> AbstractContextManager[None]:
+    """For measuring text that a browser will draw, when it does not matter what Matplotlib's font lacks.
+
+    It admits one thread at a time, as Matplotlib needs, so enter it before changing Matplotlib's settings.
+    """
+    return ignoring(UserWarning, "Glyph .* missing from|Matplotlib currently does not support")
 
 
 _TEMPLATES = jinja2.Environment(

@@ -69,7 +69,7 @@ class Picture:
         import matplotlib
 
         svg = io.BytesIO()
-        with matplotlib.rc_context(_SVG_SETTINGS), any_script():
+        with any_script(), matplotlib.rc_context(_SVG_SETTINGS):
             self.figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
         return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 

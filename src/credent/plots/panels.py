@@ -85,9 +85,10 @@ def figure_of(panels: Sequence[Panel], has_failed: bool, new: Callable[..., Figu
     rows = [panels[start : start + columns] for start in range(0, len(panels), columns)]
     heights = [max(panel.height for panel in row) for row in rows]
     # Made outside our style, since a notebook's first figure changes settings that must last.
-    figure = new(figsize=(_WIDTH * columns, math.fsum(heights) + 0.25 * has_failed), layout="none")
+    with any_script():
+        figure = new(figsize=(_WIDTH * columns, math.fsum(heights) + 0.25 * has_failed), layout="none")
     figure.set_label(", ".join(showable(panel.title) for panel in panels))
-    with matplotlib.rc_context(_STYLE), any_script(), np.errstate(all="ignore"):
+    with any_script(), matplotlib.rc_context(_STYLE), np.errstate(all="ignore"):
         grid = figure.add_gridspec(len(rows), columns, height_ratios=heights)
         for at, panel in enumerate(panels):
             axes = figure.add_subplot(grid[at])
