@@ -263,3 +263,17 @@ def test_the_planner_does_not_take_a_scan_apart():
 def test_a_mistake_is_explained(call, message):
     with pytest.raises(cr.CredentError, match=message):
         call()
+
+
+def test_a_long_recurrence_has_the_same_draws_in_machine_code():
+    @cr.model
+    def filtered(m, x):
+        m.gain = cr.Normal(0, sd=1, shape=2)
+        m.state = cr.scan(lambda state, x: np.tanh(m.gain * state[::-1] + x), np.zeros(2), x)
+
+    x = np.sin(np.arange(700))
+    draws = filtered(x=x).simulate(5, seed=1)
+    state = np.zeros((5, 2))
+    for time, entry in enumerate(x):
+        state = np.tanh(draws["gain"] * state[:, ::-1] + entry)
+        np.testing.assert_allclose(draws["state"][:, time], state, atol=1e-9)

@@ -30,7 +30,7 @@ def _run_rows(
 class RowMap:
     """`outputs` as a function of `inputs`, for about `rows` rows in all. Threads may share it."""
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], rows: int) -> None:
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], rows: float) -> None:
         self._inputs, self._outputs = inputs, outputs
         work = rows * sum(node.size for node in ancestors(outputs) if node.args)
         self._program = Program(inputs, outputs) if work >= _LEAST_WORK_TO_COMPILE else None

@@ -3,12 +3,14 @@
 Its arguments are the initial state, the arrays with an entry a step, and what the step closes over.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from credent.compiler import calls
+from credent.compiler.mapping import RowMap
 from credent.compiler.memory import Memory
 from credent.dynamics.primitives import program_of
 from credent.dynamics.recurrences import linear
@@ -16,12 +18,14 @@ from credent.graph.batching import batched
 from credent.graph.derivative import gradient
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm, linear_part
-from credent.graph.node import PRIMITIVES, Node, Primitive, Substitution, make
+from credent.graph.node import PRIMITIVES, Node, Primitive, Substitution, ancestors, make
 from credent.graph.routine import Routine, placeholder_for
 from credent.graph.structural import expand, plain
 
 # A Jacobian costs one reverse pass for each element of the state, so a larger state does without.
 _LARGEST_WITH_JACOBIAN = 4
+# NumPy takes a turn of Python for each step, and takes it again for each batch of draws.
+_FEWEST_STEPS_TO_COMPILE = 500
 
 
 class Step(NamedTuple):
@@ -75,8 +79,19 @@ def states_after(step: Step, args: Sequence[Node]) -> Node:
     return make("scan", args, (len(args[1]), *args[0].shape), attr=step)
 
 
+def _compiled(node: Node) -> RowMap:
+    inputs = [placeholder_for(arg) for arg in node.args]
+    return RowMap(inputs, [states_after(node.attr, inputs)], rows=math.inf)
+
+
 def _value(node: Node, *arrays: np.ndarray) -> np.ndarray:
     routine, varying = node.attr
+    # Only NumPy can name an index that is out of range.
+    if len(node) >= _FEWEST_STEPS_TO_COMPILE and all(
+        n.op != "checked_index" for n in ancestors([routine.output])
+    ):
+        compiled = routine.once(("states", node.shape), lambda: _compiled(node))
+        return compiled(max(map(len, arrays)), *arrays).reshape(-1, *node.shape)
     values = dict(zip(routine.inputs, arrays, strict=True))
     series = {entry: values[entry] for entry in routine.inputs[1 : 1 + varying]}
     states = np.empty((max(map(len, arrays)), *node.shape))
