@@ -391,3 +391,22 @@ def test_an_ordered_categorical_keeps_its_order_in_every_library():
     polars = pl.DataFrame({"label": pl.Series(order.to_pylist(), dtype=pl.Enum(["low", "high"]))})
     for each in (table, chunked, polars, *frames):
         assert by_label(each).simulate(draws=1, seed=1).labels("a") == ["low", "high"]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.sampled_from("1 10 0 -0 1.0 1.00 1.1 1.10 10.0 .5 0.5 +1 -1.0 1e1".split()), min_size=2, max_size=4
+    ),
+    st.sampled_from([0, 10**9]),
+)
+def test_two_spellings_of_a_number_are_always_noticed(tmp_path_factory, cells, least_bytes):
+    path = tmp_path_factory.getbasetemp() / "spellings.csv"
+    path.write_text("\n".join(["x,y", *(f"{cell},a" for cell in cells)]))
+    with (
+        mock.patch("credent.tables.delimited._BULK", least_bytes),
+        warnings.catch_warnings(record=True) as seen,
+    ):
+        warnings.simplefilter("always")
+        values = read_table(path)["x"]
+    assert bool(seen) == (len(set(map(repr, values.tolist()))) < len(set(cells)))

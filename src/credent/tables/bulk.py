@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from credent.cores import on_all_cores
 from credent.tables.column import BOUNDARY, Column, normalised, shapes_in
 
 _DIGITS_TO_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
@@ -78,6 +79,11 @@ class BulkColumn(Column):
     def count_distinct(self) -> int:
         return len(self._cells.unique())
 
+    def has_spare_zeros(self) -> bool:
+        starts, text = _parts(self._cells)
+        last = starts[1:][text[starts[1:] - 1] == ord("0")] - 1
+        return bool((text[last - 1] != ord(".")).any())
+
     def parsed(self, kind: type, spellings: Mapping[str, str], gaps: Collection[str]) -> np.ndarray:
         (shapes, codes), cells = self._outlines, self._cells
         for written, plain in spellings.items():
@@ -117,7 +123,7 @@ def split(body: memoryview, separator: str, width: int) -> tuple[np.ndarray, lis
         )
     except pa.ArrowInvalid:
         return None
-    columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
+    columns = on_all_cores(lambda column: pc.utf8_trim_whitespace(column.combine_chunks()), table.columns)
     rows = np.flatnonzero(np.diff(sum(_parts(column)[0] for column in columns)))
     if len(rows) == len(table):
         return rows, columns

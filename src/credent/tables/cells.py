@@ -84,7 +84,7 @@ def _numbers_or_labels(
     values = numbers(column, shapes, habits)
     if values is None:
         return labels(column)
-    if is_labels is False or not (pair := merged_spellings(column, values, len(column.shapes) - len(shapes))):
+    if is_labels is False or not (pair := merged_spellings(column, values, shapes)):
         return values
     complaint = f"but also {quoted(pair[0])}. They count as "
     complaint += (

@@ -72,6 +72,11 @@ class Column:
     def count_distinct(self) -> int:
         return len(self.distinct)
 
+    def has_spare_zeros(self) -> bool:
+        """Whether some cell ends in a zero that does not follow a point, as 1.10 does and 1.0 does not."""
+        ends = (piece + BOUNDARY for piece in self._pieces())
+        return any(piece.count("0" + BOUNDARY) > piece.count(".0" + BOUNDARY) for piece in ends)
+
     @cached_property
     def shapes(self) -> Counter[str]:
         """The cells with each digit but a leading zero made a 1, and how often each occurs.

@@ -31,7 +31,7 @@ class DelimitedText(Grid):
         content = path.read_bytes().replace(BOUNDARY.encode(), b"")
         if b"\r" in content:
             content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        self._content = _LINES_OF_SPACES.sub(b"\n", content)
+        self._content = _LINES_OF_SPACES.sub(b"\n", content) if b" " in content else content
         try:
             self._content.isascii() or self._content.decode()
         except UnicodeDecodeError as error:

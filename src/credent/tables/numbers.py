@@ -21,6 +21,7 @@ def _number_pattern(decimal_mark: str) -> str:
 
 
 _NUMBER = {mark: re.compile(_number_pattern(mark), re.IGNORECASE | re.ASCII) for mark in ".,"}
+_PLAIN, _EXACT_DIGITS = re.compile(r"0|-?1+|-?(?:0|1+)\.1+"), 15
 _WITH_UNIT = re.compile(
     rf"[-(]?(?:([{_CURRENCIES}]) ?-?[\d.,' ]+|[\d.,' ]*\d ?([^\d\s.,)][^\d)]{{0,11}}))\)?"
 )
@@ -95,12 +96,22 @@ def numbers(column: Column, shapes: list[str], habits: Habits) -> np.ndarray | N
     return values if np.nanmax(abs(values)) < 2**53 else None
 
 
-def merged_spellings(column: Column, values: np.ndarray, gaps: int) -> tuple[str, str] | None:
-    """Two different cells that give one number, as 1.1 and 1.10 do. `gaps` counts those for missing."""
+def _has_one_spelling(column: Column, shapes: list[str]) -> bool:
+    """Whether it is plain that equal numbers are written alike, as they are by most programs."""
+    if not all(_PLAIN.fullmatch(shape) and len(shape) <= _EXACT_DIGITS for shape in shapes):
+        return False
+    decimals = {len(shape.partition(".")[2]) for shape in shapes}
+    return len(decimals) == 1 or (0 not in decimals and not column.has_spare_zeros())
+
+
+def merged_spellings(column: Column, values: np.ndarray, shapes: list[str]) -> tuple[str, str] | None:
+    """Two different cells that give one number, as 1.1 and 1.10 do. Cells of other shapes are missing."""
+    if _has_one_spelling(column, shapes):
+        return None
     # Comparing the bits keeps 0.0 apart from the -0.0 that rounding leaves.
     bits = np.sort(values[values == values].view(np.int64))
     count = 1 + np.count_nonzero(bits[1:] != bits[:-1])
-    if count == len(bits) or count + gaps == column.count_distinct():
+    if count == len(bits) or count + len(column.shapes) - len(shapes) == column.count_distinct():
         return None
     first_spelling: dict[int, str] = {}
     rows = zip(column.cells(), values.view(np.int64).tolist(), (values == values).tolist(), strict=True)
