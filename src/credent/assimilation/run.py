@@ -47,10 +47,12 @@ class Assimilation:
 
     @property
     def steps(self) -> int:
+        """How many steps the record holds."""
         return self.history[0].shape[0]
 
     @property
     def time(self) -> float:
+        """The time now."""
         return self.moment.time
 
     @property
@@ -60,6 +62,7 @@ class Assimilation:
 
     @property
     def weights(self) -> np.ndarray:
+        """Each member's weight now."""
         return np.exp(self.moment.log_weights)
 
     @property
@@ -74,6 +77,7 @@ class Assimilation:
 
     @property
     def sd(self) -> np.ndarray:
+        """The standard deviation of the state now."""
         return self._now[1]
 
     @cached_property
@@ -87,6 +91,7 @@ class Assimilation:
 
     @property
     def times(self) -> np.ndarray:
+        """The time of each step."""
         return self._record.times
 
     @property
@@ -96,6 +101,7 @@ class Assimilation:
 
     @property
     def effective_members(self) -> np.ndarray:
+        """By step, how many members of equal weight the ensemble is worth."""
         return self._record.effective_members
 
     @property
@@ -122,6 +128,7 @@ class Assimilation:
         return self._part(self._record.means, parameter)
 
     def sds(self, parameter: str | None = None) -> np.ndarray:
+        """As `means`, for the standard deviation."""
         return self._part(self._record.sds, parameter)
 
     def interval(self, parameter: str | None = None, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:

@@ -66,10 +66,12 @@ class MarkovChain:
 
     @property
     def states(self) -> list:
+        """The labels of the states, in the order of every result."""
         return self._states.labels.tolist()
 
     @property
     def P(self) -> Matrix:
+        """The transition matrix, if it does not vary in time."""
         return self._matrix("single matrix P")
 
     def __repr__(self) -> str:

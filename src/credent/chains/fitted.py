@@ -94,9 +94,11 @@ class FittedChain(MarkovChain):
         super().__init__(self.alpha / self._totals, states.labels)
 
     def mean(self) -> np.ndarray:
+        """The posterior mean of each transition probability."""
         return self.P
 
     def sd(self) -> np.ndarray:
+        """The posterior standard deviation of each transition probability."""
         return np.sqrt(self.P * (1.0 - self.P) / (self._totals + 1.0))
 
     def interval(self, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,8 @@ Statistic = Callable[[np.ndarray], Any]
 
 @dataclass(frozen=True, eq=False)
 class PredictiveCheck:
+    """A statistic of the observations, beside the same statistic of replicated data."""
+
     name: str
     observed: float
     # The statistic of each replicate.

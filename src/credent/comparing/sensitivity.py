@@ -71,14 +71,17 @@ class PriorCheck:
 
     @property
     def ok(self) -> bool:
+        """Whether no prior is at fault."""
         return not self.problems
 
     @property
     def verdict(self) -> str:
+        """`ok`, as a sentence."""
         return "The data outweigh the priors." if self.ok else "The answer depends on the prior."
 
     @cached_property
     def table(self) -> "pd.DataFrame":
+        """`rows` as a pandas table, indexed by element."""
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=Row._fields).set_index("name").rename_axis(None)

@@ -172,6 +172,7 @@ class Formula:
 
     @property
     def table(self) -> dict[str, np.ndarray]:
+        """The fitted columns, by name."""
         return {name: column.values for name, column in self.columns.items()}
 
     @property
@@ -186,6 +187,7 @@ class Formula:
 
     @property
     def priors(self) -> dict[str, str]:
+        """Each parameter's prior, as text."""
         return {name: repr(prior_text.read(text)) for name, text in self.recipe.priors.items()}
 
     @property
@@ -200,6 +202,7 @@ class Formula:
 
     @cached_property
     def problem(self) -> Problem:
+        """The ordinary model that the formula builds, with its inputs and observations."""
         inputs, observed = self._data
         return Model(model_function(self.recipe, inputs))(**inputs).given(**{self.response: observed})
 

@@ -88,6 +88,7 @@ class Fits:
         return self.summary(name)["mean"].rename(name)
 
     def sd(self, name: str) -> "pd.Series":
+        """One element's standard deviation by group, as `mean` gives its mean."""
         return self.summary(name)["sd"].rename(name)
 
     def draws(self, label: Hashable) -> dict[str, np.ndarray]:
@@ -102,6 +103,7 @@ class Fits:
         return outcome.draws
 
     def verdict(self) -> str:
+        """In words, whether every group passed its checks, and why any failed."""
         if self.ok:
             return f"Checks passed in {'the one group' if len(self) == 1 else f'all {len(self):,} groups'}."
         lines = [f"{len(self.failures):,} of {len(self):,} groups FAILED. Do not rely on their results."]

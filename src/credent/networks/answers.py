@@ -80,6 +80,7 @@ class Answer(_ByNode):
 
     @property
     def errors(self) -> Mapping[str, Marginal]:
+        """Standard errors, indexed like the answer. They are 0 if it is exact."""
         errors = np.zeros_like(self._values) if self._errors is None else self._errors
         return _ByNode(self._layout, list(self), errors, self._starts)
 
@@ -92,11 +93,14 @@ class Answer(_ByNode):
         ]
 
     def to_pandas(self) -> "pd.DataFrame":
+        """A table with a row for each state of each node."""
         import pandas as pd
 
         return pd.DataFrame(self._rows(), columns=["node", "state", "probability", "error"])
 
     def to_json(self) -> str:
+        """The text that `credent query --json` prints."""
+
         def as_text(numbers: Mapping) -> dict:
             return {str(node): {str(state): p for state, p in row.items()} for node, row in numbers.items()}
 

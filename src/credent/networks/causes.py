@@ -64,6 +64,7 @@ class Effect:
 
     @property
     def identifiable(self) -> bool:
+        """Whether the observed nodes determine the effect. If not, `reason` says why."""
         return not self.reason
 
     def __bool__(self) -> bool:
@@ -71,6 +72,7 @@ class Effect:
 
     @property
     def formula(self) -> str | None:
+        """The effect as text in the observed nodes' probabilities, or None if it is not identifiable."""
         names = {node: str(node) for node in (*self.effects, *self.causes, *self.conditions)}
         return spelled(self.terms, names) if self else None
 

@@ -227,6 +227,7 @@ class GraphPosterior:
         page(self).save(path)
 
     def to_json(self) -> str:
+        """The text that `credent learn --json` prints."""
         return text.as_json(self)
 
     def __repr__(self) -> str:
