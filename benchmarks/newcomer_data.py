@@ -3,7 +3,6 @@
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 # Hares caught on one to six of six days.
 HARE_FREQUENCIES = (25, 22, 13, 5, 1, 2)
@@ -190,6 +189,8 @@ def travel(table):
 
 def coal(table):
     """Disasters a year, and 20 cubic B-splines on even knots."""
+    from scipy.interpolate import BSpline  # Workers import this module, and their start is timed.
+
     years = np.arange(1851, 1963)
     knots = years[0] + np.arange(-3, 21) * (len(years) / 17)
     basis = BSpline.design_matrix(years + 0.5, knots, 3).toarray()

@@ -15,13 +15,14 @@ Arrays = dict[str, np.ndarray]
 class Posterior:
     model: str  # The name of the function that states it in each contender's module.
     variables: tuple[str, ...]  # What is checked and what the least ESS is taken over.
-    inputs: Callable[[Arrays], Arrays]  # From posteriordb's table to the inputs and the observation `y`.
+    inputs: Callable[[Arrays], Arrays]  # From its table to the inputs and the observation `y`.
     table: str | None = None
     reference: str | None = None  # None: a long peer run stands in.
     forms: tuple[str, ...] = ("plain",)  # Parametrisations that peers try. A long run uses the first.
     renamed: dict[str, str] = field(default_factory=dict)  # From the reference's names to ours.
     for_peers: Callable[[Arrays], Arrays] = dict  # What is done to the data by hand, off the peers' clocks.
     left_out: tuple[str, ...] = ()  # The peers that cannot run it.
+    also_observed: tuple[str, ...] = ()  # Besides `y`.
 
     def load(self, folder: Path) -> Arrays:
         table = read_zipped_json(folder, f"data/data/{self.table}") if self.table else {}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
 from contenders import PEERS, Job
+from newcomer_posteriors import NEWCOMERS
 
 NAMES = {"credent": "Credent", "nutpie": "PyMC + nutpie", "numpyro": "NumPyro", "stanli": "stanli"}
 
@@ -23,6 +24,7 @@ AVERAGE_TARGET = 20
 RATE_TARGETS = {
     **dict.fromkeys((*AVERAGED, "election88", "irt_2pl", "wells"), 2),
     **dict.fromkeys(("garch11", "gp_regr", "lotka_volterra"), 2),
+    **dict.fromkeys(NEWCOMERS, 2),
     **dict.fromkeys(("diamonds", "radon_all", "local_level"), 20),
 }
 COMPILE_TARGET_MS = 150

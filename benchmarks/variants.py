@@ -1,7 +1,7 @@
 """Which metrics and forms of each model the peers run."""
 
 from contenders import METRICS
-from posteriors import POSTERIORS
+from suites import EVERY_POSTERIOR
 
 Variant = tuple[str, str]  # A metric and a form.
 
@@ -11,7 +11,7 @@ DENSE_LIMIT = 500
 
 def every_variant(name: str, peer: str, variables: int) -> list[Variant]:
     metrics = [metric for metric in METRICS[peer] if metric != "dense" or variables <= DENSE_LIMIT]
-    return [(metric, form) for metric in metrics for form in POSTERIORS[name].forms]
+    return [(metric, form) for metric in metrics for form in EVERY_POSTERIOR[name].forms]
 
 
 def diagonal(*forms: str) -> dict[str, list[Variant]]:

@@ -55,6 +55,7 @@ class Fit:
     seconds: float  # Warm-up plus sampling.
     divergences: int
     timings: dict[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # The checks that failed, by Credent's own verdict.
 
 
 def forward_step(chance, ratio, enter, stay):

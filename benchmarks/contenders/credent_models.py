@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 import credent as cr
-from posteriors import POSTERIORS
+from suites import EVERY_POSTERIOR
 
 from . import CHAINS, ODE_STEPS, ODE_TOLERANCE, RATE_MEANS, RATE_SDS, Fit
 
@@ -14,14 +14,17 @@ from . import CHAINS, ODE_STEPS, ODE_TOLERANCE, RATE_MEANS, RATE_SDS, Fit
 def prepare(model, data, job):
     _, *names = inspect.signature(model).parameters
     inputs = {name: data[name] if data[name].ndim else data[name].item() for name in names}
+    observed = {name: data[name] for name in ("y", *EVERY_POSTERIOR[job.posterior].also_observed)}
 
     def sample(seed):
         start = perf_counter()
-        problem = cr.model(model)(**inputs).given(y=data["y"])
+        problem = cr.model(model)(**inputs).given(**observed)
         post = problem.fit(draws=job.draws, chains=CHAINS, seed=seed)
-        draws = {name: post[name] for name in POSTERIORS[job.posterior].variables}
+        draws = {name: post[name] for name in EVERY_POSTERIOR[job.posterior].variables}
         timings = {**post.timings, "whole": perf_counter() - start}
-        return Fit(draws, timings["sample"], int(post.diagnostics.divergences), timings)
+        return Fit(
+            draws, timings["sample"], int(post.diagnostics.divergences), timings, post.diagnostics.problems
+        )
 
     return sample
 

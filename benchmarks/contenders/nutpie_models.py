@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Ordered
 
-from posteriors import POSTERIORS
+from suites import EVERY_POSTERIOR
 
 from . import CHAINS, Fit, forward_step, partial_scale
 
@@ -18,7 +18,7 @@ ADAPTATIONS = {"diagonal": "diag", "low-rank": "low_rank"}
 
 
 def prepare(model, data, job):
-    variables = POSTERIORS[job.posterior].variables
+    variables = EVERY_POSTERIOR[job.posterior].variables
     with pm.Model() as built:
         model(job.form, **data)
     compiled = nutpie.compile_pymc_model(built, freeze_model=True)

@@ -4,7 +4,8 @@ from time import perf_counter
 
 import stanli
 
-from posteriors import ELECTION_GROUPS, POSTERIORS
+from posteriors import ELECTION_GROUPS
+from suites import EVERY_POSTERIOR
 
 from . import CHAINS, EFFECT_ERROR, NEAR_MODE, ODE_STEPS, ODE_TOLERANCE, RATE_MEANS, RATE_SDS, Fit
 
@@ -37,7 +38,7 @@ def prepare(model, data, job):
             inits=inits,
         )
         seconds = perf_counter() - start
-        draws = {name: fit.draws(name) for name in POSTERIORS[job.posterior].variables}
+        draws = {name: fit.draws(name) for name in EVERY_POSTERIOR[job.posterior].variables}
         return Fit(draws, seconds, int(fit.divergences.sum()))
 
     return sample

@@ -6,3 +6,12 @@ HIDDEN_UNITS = 4
 JITTER = 1e-6
 GLOBAL_SCALE, SLAB_SCALE = 0.1, 2.0  # Of the regularised horseshoe.
 LOG_KINETICS = (0.0, -2.5, -1.0)  # Prior means of the log absorption rate, elimination rate and volume.
+
+
+def centred_kinetics(form):
+    """Whether each is centred. "mixed" leaves out only the rates of elimination, which differ least."""
+    return {
+        "absorption": form != "non-centred",
+        "elimination": form == "centred",
+        "volume": form != "non-centred",
+    }

@@ -79,6 +79,7 @@ def horseshoe_logistic(m, X):
     m.a = cr.Normal(0, sd=2.5)
     m.tau = cr.HalfCauchy(scale=GLOBAL_SCALE)
     m.local = cr.HalfCauchy(scale=1, shape=X.shape[1])
+    m.log_tau = np.log(m.tau)  # The slab leaves tau its Cauchy tail, and so no mean to check.
     spread = m.tau * m.local
     m.b = cr.Normal(0, sd=SLAB_SCALE * spread / np.sqrt(SLAB_SCALE**2 + spread**2))
     m.y = cr.Bernoulli(logit=m.a + X @ m.b)
