@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -105,41 +106,55 @@ def _emit_kernel(node: Node, memory: Memory) -> float:
     return 30.0 + call.cycles_an_element * max(array.size for array in (*node.args, node))
 
 
+Argument = Node | np.ndarray | str | int
+
+
+def _emit_fortran(library: str, name: str, arguments: list[Argument], memory: Memory) -> None:
+    with loading:
+        capsules = import_module(f"scipy.linalg.cython_{library}").__pyx_capi__
+
+    def pointer(argument: Argument) -> str:
+        if isinstance(argument, Node):
+            return memory.pointer(argument)
+        return memory.address(np.array(argument, {str: "S1", int: np.intc}.get(type(argument), float)))
+
+    function = _function_at(capsule_address(capsules[name]), memory)
+    memory.function.do(
+        f"call void {function}({', '.join([f'ptr {pointer(argument)}' for argument in arguments])})"
+    )
+
+
 def _emit_product(node: Node, memory: Memory) -> float:
     """BLAS reads a matrix by columns, so it sees each of ours transposed, and computes (a b)' as b' a'."""
     if not node.args[0].size:
         # BLAS refuses an empty matrix. The product is all zeros, as its memory is from the start.
         return 0.0
-    with loading:
-        from scipy.linalg import cython_blas
-
     (a, b), (flip_a, flip_b) = node.args, node.attr
     inner = a.shape[not flip_a]
     one, zero, unit = np.ones(1), np.zeros(1), 1
-    arguments: list[Node | np.ndarray | str | int]
+    arguments: list[Argument]
     if b.ndim == 1:
-        name, arguments = (
-            "dgemv",
-            ["N" if flip_a else "T", *a.shape[::-1], one, a, a.shape[1], b, unit, zero, node, unit],
-        )
+        arguments = ["N" if flip_a else "T", *a.shape[::-1], one, a, a.shape[1], b, unit, zero, node, unit]
     else:
-        name, arguments = "dgemm", ["NT"[flip_b], "NT"[flip_a], *node.shape[::-1], inner, one]
+        arguments = ["NT"[flip_b], "NT"[flip_a], *node.shape[::-1], inner, one]
         arguments += [b, b.shape[1], a, a.shape[1], zero, node, node.shape[1]]
-
-    def pointer(argument: Node | np.ndarray | str | int) -> str:
-        if isinstance(argument, Node):
-            return memory.pointer(argument)
-        return memory.address(np.array(argument, {str: "S1", int: np.intc}.get(type(argument), float)))
-
-    function = _function_at(capsule_address(cython_blas.__pyx_capi__[name]), memory)
-    memory.function.do(
-        f"call void {function}({', '.join([f'ptr {pointer(argument)}' for argument in arguments])})"
-    )
+    _emit_fortran("blas", "dgemv" if b.ndim == 1 else "dgemm", arguments, memory)
     return 200.0 + 0.3 * inner * node.size
 
 
+def _emit_lower_inverse(node: Node, memory: Memory) -> float:
+    """Our lower triangle is LAPACK's upper one. Its status goes unread, as a bad factor holds NaN already."""
+    size, status = len(node), 0
+    _emit_fortran("lapack", "dlacpy", ["U", size, size, node.args[0], size, node, size], memory)
+    _emit_fortran("lapack", "dpotri", ["U", size, node, size, status], memory)
+    return 2000.0 + 0.25 * size**3
+
+
 # Primitives that write their own code, and call no fixed kernel.
-EMITTERS: dict[str, Callable[[Node, Memory], float]] = {"matmul": _emit_product}
+EMITTERS: dict[str, Callable[[Node, Memory], float]] = {
+    "matmul": _emit_product,
+    "lower_inverse": _emit_lower_inverse,
+}
 
 
 def emit(node: Node, memory: Memory) -> float:

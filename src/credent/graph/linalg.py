@@ -3,6 +3,7 @@
 import numpy as np
 
 from credent.errors import ShapeError
+from credent.graph.evaluate import evaluate
 from credent.graph.node import PRIMITIVES, Node, Primitive, as_node, make
 from credent.graph.structural import expand
 
@@ -69,7 +70,42 @@ def _solve_lower_pullback(x: Node, g: Node, position: int) -> Node:
     return -(x @ _flip(by_right) if x.attr else by_right @ _flip(x)) * np.tri(factor.shape[-1])
 
 
+def _lower_inverse(node: Node, factors: np.ndarray) -> np.ndarray:
+    whiteners = np.linalg.inv(factors)
+    return np.tril(whiteners.mT @ whiteners)
+
+
+def normal_exponent(covariance: Node, residuals: Node) -> Node:
+    """The log density of zero-mean normal columns, less its constant.
+
+    Its derivative needs only the covariance's inverse, at a sixth of the cost of going back through a factor.
+    """
+    return make("normal_exponent", (covariance, residuals), ())
+
+
+def _exponent_by_factor(node: Node, graph: object = None) -> Node:
+    factor, residuals = cholesky(node.args[0]), node.args[1]
+    scores = solve_lower(factor, residuals)
+    return -0.5 * np.sum(scores * scores) - residuals.shape[1] * np.sum(np.log(np.diagonal(factor)))
+
+
+def _normal_exponent(node: Node, *arrays: np.ndarray) -> np.ndarray:
+    return evaluate([_exponent_by_factor(node)], dict(zip(node.args, arrays, strict=True)))[0]
+
+
+def _normal_exponent_pullback(node: Node, g: Node, position: int) -> Node:
+    factor, (size, count) = cholesky(node.args[0]), node.args[1].shape
+    pulls = solve_lower(factor, solve_lower(factor, node.args[1]), transposed=True)
+    if position == 1:
+        return -g * pulls
+    inverse = make("lower_inverse", (factor,), factor.shape)
+    return g * (pulls @ pulls.T - count * inverse) * (np.tri(size) - 0.5 * np.eye(size))
+
+
 PRIMITIVES.update(
+    normal_exponent=Primitive(_normal_exponent, _normal_exponent_pullback, _exponent_by_factor),
+    # The lower triangle of the inverse of the matrix whose factor is given. It arises only in a derivative.
+    lower_inverse=Primitive(_lower_inverse, lambda *_: None),
     cholesky=Primitive(_cholesky, _cholesky_pullback),
     solve_lower=Primitive(_solve_lower, _solve_lower_pullback),
 )

@@ -8,15 +8,33 @@ from credent.graph.node import Node, data
 from credent.graph.structural import plain, positions, scatter_parts
 from credent.planning.rows import Flattener, at_rows, identical_rows, row_nodes
 
+_MOST_PRODUCTS = 8
+
 
 class _ToTheLeaves(Flattener):
-    """Goes through small arrays and joined ones too, since the work is not left to be done for every row."""
+    """Goes through small arrays, joined ones and short products too, since the work is not left to be done for every row."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node.shape)
         self.count = 0
 
+    def _product(self, node: Node, index: np.ndarray | None) -> Node:
+        (a, b), (rows, columns) = (
+            node.args,
+            np.divmod(positions((node.size,)) if index is None else index, node.shape[1]),
+        )
+        left, right = (
+            positions(x.shape).T if flip else positions(x.shape)
+            for x, flip in zip(node.args, node.attr, strict=True)
+        )
+        first, *rest = (
+            self._at(a, left[rows, k]) * self._at(b, right[k, columns]) for k in range(len(right))
+        )
+        return sum(rest, first)
+
     def _rebuild(self, node: Node, index: np.ndarray | None) -> Node:
+        if node.op == "matmul" and node.ndim == 2 and 0 < node.args[0].size <= _MOST_PRODUCTS * len(node):
+            return self._product(node, index)
         parts = scatter_parts(node) if node.op == "scatter" else []
         if not parts or not all(at.is_data and len(np.unique(at.value)) == x.size for x, at in parts):
             return super()._rebuild(node, index)

@@ -8,10 +8,12 @@ import numpy as np
 
 from credent.distributions.base import Distribution
 from credent.distributions.last_axis import last_of, sum_last
+from credent.distributions.multivariate_normal import MultivariateNormal
 from credent.distributions.support import NON_NEGATIVE, POSITIVE, Requirement, Support
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.distributions.vector_support import REAL_VECTORS
 from credent.graph.axes import Axes, Shape
+from credent.graph.linalg import normal_exponent
 from credent.graph.node import Node, data
 from credent.graph.structural import plain
 
@@ -30,6 +32,14 @@ class Residuals(Distribution):
 
     def _log_density(self, x: Node) -> Node:
         return -self.count * (np.log(self.sd) + LOG_ROOT_TWO_PI) - 0.5 * x / (self.sd * self.sd)
+
+
+class Dense(MultivariateNormal):
+    """One long normal vector, as a primitive that has a cheap derivative but that no rule can read."""
+
+    def _log_density(self, x: Node) -> Node:
+        residuals = plain(x - self.loc, (x.size, 1))
+        return normal_exponent(plain(self.cov), residuals) - x.size * LOG_ROOT_TWO_PI
 
 
 class Rotated(Distribution):

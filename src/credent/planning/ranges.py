@@ -75,13 +75,20 @@ def _source_of_rows(node: Node) -> Node:
     return source
 
 
+def _has_rows_of_probabilities(node: Node, supports: Mapping[Node, Support]) -> bool:
+    source = _source_of_rows(node)
+    if source.op == "matmul" and not any(source.attr) and source.args[1].ndim == 2:
+        return all(_has_rows_of_probabilities(arg, supports) for arg in source.args)
+    return supports.get(source) is SIMPLEX
+
+
 def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> bool:
     """A parameter that is NaN, or at the very edge of its range, spoils the density without any check."""
     domain, value = requirement.support, requirement.value
     if domain is REAL or (domain is not None and supports.get(value) is domain):
         return True
     if domain is SIMPLEX:
-        return supports.get(_source_of_rows(value)) is SIMPLEX
+        return _has_rows_of_probabilities(value, supports)
     if type(domain) is not Interval or domain.lower is None or not domain.lower.equals(0):
         return False
     if domain.upper is None:

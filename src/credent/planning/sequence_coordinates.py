@@ -8,6 +8,7 @@ import numpy as np
 
 from credent.distributions.base import Distribution
 from credent.distributions.support import REAL
+from credent.distributions.symmetric import Normal
 from credent.dynamics import recurrences
 from credent.errors import FitError
 from credent.graph.linearity import NoSuchForm, linear_part
@@ -17,6 +18,7 @@ from credent.language.markov import Markov
 from credent.language.paths import Paths, Point, constrained
 from credent.planning import sequence_forms as forms
 from credent.planning.centring import Learner
+from credent.planning.increments import Increments
 from credent.planning.sequence_centring import CentredSequence
 from credent.planning.sequence_thinning import Thinned
 from credent.planning.sites import Site
@@ -129,6 +131,13 @@ def _recentred(site: Site, sequence: Markov) -> Path:
     return Path(free, plain(value, site.value.shape), start, terms + v.prior_terms + v.log_jacobians, [v])
 
 
+def _as_a_walk(site: Site, law: Increments) -> Path:
+    free, shape = variable(site.name, site.value.shape), (site.value.size, 1)
+    a, c, s = (plain(expand(plain(part), free.shape), shape) for part in (data(1.0), law.loc, law.sd))
+    v = CentredSequence(free, a, c, s, [(Normal(0.0, sd=1.0), shape)])
+    return Path(free, plain(c + s * v.score, free.shape), data(0.0), v.prior_terms + v.log_jacobians, [v])
+
+
 def path_of(site: Site, recentre: bool) -> Path | None:
     """None where the support's own change of variables serves."""
     law, support = site.distribution, site.distribution.support
@@ -136,6 +145,8 @@ def path_of(site: Site, recentre: bool) -> Path | None:
         kept = variable(site.name, law.inner.event()[0])
         path = path_of(replace(site, distribution=law.inner, value=kept), recentre)
         return path and path._replace(value=path.value[law.latest])
+    if isinstance(law, Increments) and recentre:
+        return _as_a_walk(site, law)
     if not isinstance(support, Paths):
         return None
     if site.known is not None:

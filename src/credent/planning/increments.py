@@ -1,0 +1,26 @@
+"""Marks normal effects that are the steps of a random walk, written with `np.cumsum`.
+
+The data then bear on their running total and hardly on any one step, so they are centred as a sequence is.
+"""
+
+from dataclasses import replace
+
+from credent import distributions as d
+from credent.graph.node import ancestors
+from credent.planning.sites import Sites
+
+
+class Increments(d.Normal):
+    """The same distribution, which takes other coordinates."""
+
+
+def mark_increments(sites: Sites) -> None:
+    roots = [node for site in sites.latents + sites.likelihoods for node in site.distribution.nodes()]
+    totals = (node for node in ancestors(roots + [term for _, term in sites.factors]) if node.op == "cumsum")
+    # A first value may have been joined on in front.
+    summed = {part for total in totals for x in total.args for part in (x.args if x.op == "scatter" else [x])}
+    for at, site in enumerate(sites.latents):
+        law, node = site.distribution, site.value
+        is_walk = node in summed and type(law) is d.Normal and site.known is None and node.shape > (1,)
+        if is_walk and node.ndim == 1 and law.sd.size == 1 and not law.sd.is_data:
+            sites.latents[at] = replace(site, distribution=Increments(law.loc, sd=law.sd))
