@@ -34,9 +34,10 @@ def test_the_main_mode_of_a_wave_is_found(seed):
 
 @pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
 @pytest.mark.parametrize("seed", range(4))
-def test_a_search_among_thousands_of_modes_does_not_pass_in_a_wrong_one(seed):
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_search_among_thousands_of_modes_does_not_pass_in_a_wrong_one(seed, chains):
     t, y = readings(2000, 4.3)
-    post = wave(t=t, highest=5).given(y=y).fit(seed=seed, repair=False)
+    post = wave(t=t, highest=5).given(y=y).fit(seed=seed, chains=chains, repair=False)
     assert not post.diagnostics.ok or post.mean("frequency") == pytest.approx(4.3, abs=1e-3)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from credent.engines.chains import Chains, Whereabouts, negligible_gap
 from credent.fitting.job import Job
-from credent.graph.node import ancestors
+from credent.graph.node import Node, ancestors
 from credent.planning.start import starting_points
 from credent.planning.target import Target
 from credent.seeds import seed_sequence
@@ -43,15 +43,28 @@ class Scouting:
             self._finds = self._all.ends[~self._all.are_lost()]
             if len(self._finds) >= _ENOUGH_FINDS:
                 break
+        # Warm-up may change the coordinates, so the finds are remembered by their values.
+        self._found_values = target.values(self._finds)
         self.starts = self._finds[np.arange(len(chains)) % len(self._finds)]
 
-    def doubts(self, log_densities: np.ndarray) -> Iterator[str]:
+    def _count_among(self, values: dict[Node, np.ndarray]) -> int:
+        """How many finds lie in the mode of these draws."""
+        is_near = np.ones(len(self._finds), bool)
+        for node, found in self._found_values.items():
+            draws = values[node].reshape(-1, node.size)
+            apart = np.abs(found.reshape(len(found), -1) - draws.mean(axis=0))
+            is_near &= (apart <= np.ptp(draws, axis=0)).all(axis=1)
+        return int(is_near.sum())
+
+    def doubts(self, values: dict[Node, np.ndarray], log_densities: np.ndarray) -> Iterator[str]:
         """A mode that was found only once suggests others that were not found at all."""
         # If the chains went on climbing, the scouts differed in their progress and not in their modes.
         had_arrived = log_densities.mean() < self._all.levels.max() + negligible_gap(self.starts.shape[1])
-        if len(self._finds) == 1 and had_arrived:
+        # Chains that start from different finds answer for themselves, through R-hat.
+        is_one_start = min(len(self.starts), len(self._finds)) == 1
+        if had_arrived and is_one_start and self._count_among(values) < 2:
             yield (
                 f"The posterior has many separate modes. Only one of {len(self._all.ends)} starts reached "
-                "this, the highest, so a higher one may have been missed. Narrow the priors of frequencies "
+                "this one, so a higher one may have been missed. Narrow the priors of frequencies "
                 'and rates, or use method="smc".'
             )
