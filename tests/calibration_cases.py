@@ -521,3 +521,86 @@ def centred_vectors(m):
     m.correlation = cr.LKJ(2, 3)
     m.effect = cr.MultivariateNormal(np.zeros((2, 2)), cov=m.scales[:, None] * m.correlation * m.scales)
     m.y = cr.Binomial(2, logit=m.effect[:, 0] - m.effect[:, 1])
+
+
+# Coefficients with scales of their own
+
+_COLUMNS = np.array([[1.0, 0.8, -0.3], [0.4, -0.9, 1.0]])
+JUMPS = "jumps of each coefficient's own scale"
+
+
+@case(JUMPS, inputs={"x": _COLUMNS})
+def horseshoe(m, x):
+    m.overall = cr.HalfNormal(sd=1)
+    m.own = cr.HalfCauchy(scale=1, shape=3)
+    m.slopes = cr.Normal(0, sd=m.overall * m.own)
+    m.y = cr.Binomial(2, logit=x @ m.slopes)
+
+
+@case(JUMPS, inputs={"x": _COLUMNS})
+def spike_and_slab(m, x):
+    m.share = cr.Beta(2, 2)
+    m.included = cr.Bernoulli(m.share, shape=3)
+    m.slab = cr.Normal(0.5, sd=2, shape=3)
+    m.y = cr.Binomial(2, logit=x @ (m.included * m.slab))
+
+
+@case(JUMPS, few=False, inputs={"x": np.sin(np.arange(72.0) ** 2).reshape(12, 6)})
+def horseshoe_with_noise(m, x):
+    m.noise = cr.Gamma(6, rate=6)
+    m.own = cr.HalfCauchy(scale=0.5, shape=6)
+    m.score = cr.Normal(0, sd=1, shape=6)
+    m.y = cr.Normal(x @ (m.score * m.own), sd=m.noise)
+
+
+@case("Sampled by NUTS", shows=_learns("score", "precision", 0))
+def scale_written_as_a_product(m):
+    m.own = cr.Gamma(2, rate=1, shape=2)
+    m.score = cr.Normal(0, sd=1, shape=2)
+    m.y = cr.Binomial(2, logit=m.score * m.own)
+
+
+# Known matrices with unknown weights
+
+_RING = np.roll(np.eye(6), 1, axis=0) + np.roll(np.eye(6), -1, axis=0)
+
+
+@case("is made diagonal", by=Redrawing)
+def diagonal_prior(m):
+    m.tie = cr.Beta(3, 2)
+    m.scale = cr.Gamma(6, rate=4)
+    m.area = cr.MultivariateNormal(np.zeros(6), precision=(2 * np.eye(6) - m.tie * _RING) / m.scale**2)
+    m.y = cr.Binomial(2, logit=m.area[:2])
+
+
+@case("is made diagonal", few=False)
+def diagonal_likelihood(m):
+    m.shared = cr.Gamma(4, rate=4)
+    m.noise = cr.Gamma(4, rate=4)
+    m.y = cr.MultivariateNormal(
+        np.zeros(6), cov=m.shared**2 * (2 * np.eye(6) + _RING) + m.noise**2 * np.eye(6)
+    )
+
+
+# Python loops. The sampler knows these variables by other names, so Geweke's test takes its draws.
+
+LOOP = 16
+
+
+@case("Stacked into arrays", by=Redrawing)
+def loop_of_effects(m):
+    m.scale = cr.HalfNormal(sd=1)
+    total = 0
+    for at in range(LOOP):
+        setattr(m, f"effect{at}", cr.Normal(at / LOOP - 0.5, sd=m.scale))
+        total = total + getattr(m, f"effect{at}")
+    m.y = cr.Binomial(3, logit=total / 3)
+
+
+@case("Stacked into arrays", by=Redrawing)
+def loop_of_states(m):
+    m.step = cr.Gamma(4, rate=8)
+    m.state0 = cr.Normal(0, sd=1)
+    for at in range(1, LOOP):
+        setattr(m, f"state{at}", cr.StudentT(6, 0.9 * getattr(m, f"state{at - 1}"), scale=m.step))
+    m.y = cr.Binomial(3, logit=getattr(m, f"state{LOOP - 1}"))

@@ -39,8 +39,8 @@ def fractional_ranks(rows: np.ndarray, unit: float, rng: np.random.Generator) ->
 
     Rounding errors are taken to be relative to a value, or to `unit` if that is larger.
     """
-    gaps, margin = rows - rows[..., :1, :], _margin(rows, unit)
-    below, not_above = (gaps < -margin).sum(axis=-2), (gaps <= margin).sum(axis=-2)
+    truth, margin = rows[..., :1, :], _margin(rows, unit)
+    below, not_above = (rows < truth - margin).sum(axis=-2), (rows <= truth + margin).sum(axis=-2)
     return (below + (1.0 - rng.random(below.shape)) * (not_above - below)) / rows.shape[-2]
 
 
@@ -52,16 +52,18 @@ def _pooled(rows: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
     gather the evidence whatever the dependence, as the truth is standardised along with the draws.
     """
     scores = rows - rows.mean(axis=-2, keepdims=True)
-    sd = np.sqrt(np.square(scores).mean(axis=-2, keepdims=True))
-    scores = np.where((sd > _margin(rows, unit)) & (sd < np.inf), scores / sd, 0.0)
-    return scores.sum(axis=-1, keepdims=True), np.square(scores).sum(axis=-1, keepdims=True)
+    sd = np.sqrt(np.einsum("...ij,...ij->...j", scores, scores) / rows.shape[-2])[..., None, :]
+    varies = (sd > _margin(rows, unit)) & (sd < np.inf)
+    np.divide(scores, sd, out=scores)
+    np.copyto(scores, 0.0, where=~varies)
+    return scores.sum(axis=-1, keepdims=True), np.einsum("...j,...j->...", scores, scores)[..., None]
 
 
 def ranks_of(
     name: str, rows: np.ndarray, unit: float, rng: np.random.Generator
 ) -> dict[Quantity, np.ndarray]:
     """The ranks of a variable's elements, and of their level and spread if there are several."""
-    rows = np.nan_to_num(rows * 1.0, copy=False)
+    rows = rows.astype(float, copy=False) if np.isfinite(rows).all() else np.nan_to_num(rows)
     found = {
         Quantity(name, LIKELIHOOD if name == LIKELIHOOD else ELEMENTS): fractional_ranks(rows, unit, rng)
     }

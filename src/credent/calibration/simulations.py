@@ -88,10 +88,10 @@ class _Simulator(Worker):
         statement, self._gaps = model(), gaps
         # NaN throughout passes every check of the data, and still says how often a variable is repeated.
         self._statement = statement.given({name: np.full(gap.shape, np.nan) for name, gap in gaps.items()})
-        variables = variables_of(self._statement, {}.__getitem__, is_posterior=False)
+        self._variables = variables_of(self._statement, {}.__getitem__, is_posterior=False)
         self._ranked = {
             name: np.flatnonzero(gaps[name]) if name in gaps else variable.unknown_places
-            for name, variable in variables.items()
+            for name, variable in self._variables.items()
             if variable.role != "constant"
             and (name in options.keep if options.keep else variable.is_summarised)
         }
@@ -100,7 +100,9 @@ class _Simulator(Worker):
             raise ModelError(
                 "Every variable is observed, so there is nothing to rank. Observe only the data."
             )
-        self.elements = {name: variables[name].element_names(at) for name, at in self._ranked.items()}
+
+    def element_names(self) -> dict[str, list[str]]:
+        return {name: self._variables[name].element_names(places) for name, places in self._ranked.items()}
 
     def _stream(self, number: int) -> np.random.Generator:
         return np.random.default_rng(seed_sequence(self.options.seed, f"simulation {number}"))
@@ -179,4 +181,4 @@ def calibrate(
         reason = next(o.problems[0] for _, o in sorted(outcomes.items()) if o.method is None)
         raise FitError(f"Too few simulated data sets could be fitted. {reason}")
     ordered = [outcomes[number] for number in range(simulations)]
-    return Calibration(ordered, own.elements, float(false_alarm_rate), checked.seed, own.repeat)
+    return Calibration(ordered, own.element_names(), float(false_alarm_rate), checked.seed, own.repeat)
