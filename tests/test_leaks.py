@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from collections import Counter
 
 import llvmlite.binding as llvm
@@ -56,3 +57,19 @@ def test_the_cache_of_machine_code_is_bounded():
         jit.load(f"define i64 @run() {{\nret i64 {number}\n}}", jit.host(), False)
     gc.collect()
     assert sum(type(each) is llvm.ExecutionEngine for each in gc.get_objects()) <= before + 64
+
+
+def test_draws_are_freed_without_waiting_for_the_garbage_collector():
+    x, group = np.sin(np.arange(40)), np.arange(40) % 4
+    table = {"x": x, "group": group, "y": x + group + np.cos(7 * np.arange(40))}
+    gc.disable()
+    try:
+        post = cr.regress("y ~ x + (1 | group)", table, seed=1)
+        str(post), post.summary(), post.predict(table)["y"], post.loo(), post.update(table)
+        held = [
+            weakref.ref(variable.flat) for variable in post.variables.values() if variable.role == "random"
+        ]
+        del post
+        assert held and all(draws() is None for draws in held)
+    finally:
+        gc.enable()

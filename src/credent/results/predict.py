@@ -1,8 +1,9 @@
 """Prediction: trace the model again on new inputs, keep the draws that still apply, and draw the rest."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,21 @@ def _is_indexed_by_an_input(joint: Joint, item: Declaration) -> bool:
     return any(own & axis.variables and axis not in node.axes for node in picks for axis in node.attr)
 
 
+def _new_rows(
+    fitted: Statement, columns: Mapping[str, Column], observed_rows: Set[str], item: Declaration
+) -> list[int]:
+    """The axes of a fitted variable that run along rows which the new inputs replace."""
+
+    def is_new(axis: Axis) -> bool:
+        inputs = fitted.joint.inputs_along(axis) & columns.keys()
+        if not all(np.array_equal(columns[n].values, fitted.inputs[n].values) for n in inputs):
+            return True
+        # A table of groups or of prior settings that is passed again still describes the fitted entries.
+        return bool(inputs & observed_rows) and not _is_indexed_by_an_input(fitted.joint, item)
+
+    return [at for at, axis in enumerate(item.node.axes) if is_new(axis)]
+
+
 class _Predictor:
     """Decides, for each variable with its parents before it, which of its fitted draws still apply."""
 
@@ -43,6 +59,8 @@ class _Predictor:
         supplied = horizon.inputs
         self.columns = {name: value for name, value in supplied.items() if isinstance(value, Column)}
         self.observed_rows = inputs_along_observations(fitted)
+        # Not a method, since `processes` holds it, and a cycle would keep the posterior's draws in memory.
+        self._new_rows = partial(_new_rows, fitted, self.columns, self.observed_rows)
         self.rescaled = with_new_scalars(fitted, supplied)
         self.new = self._traced(supplied) if supplied or do or horizon.additions else fitted
         joint = fitted.joint
@@ -69,18 +87,6 @@ class _Predictor:
         inputs, interventions = {**fitted.inputs, **supplied}, {**fitted.interventions, **self.do}
         new = Statement.of(fitted.function, inputs, interventions, self.rescaled)
         return new if self.columns else new.repeating(fitted)
-
-    def _new_rows(self, item: Declaration) -> list[int]:
-        """The axes of a fitted variable that run along rows which the new inputs replace."""
-
-        def is_new(axis: Axis) -> bool:
-            inputs = self.fitted.joint.inputs_along(axis) & self.columns.keys()
-            if not all(np.array_equal(self.columns[n].values, self.fitted.inputs[n].values) for n in inputs):
-                return True
-            # A table of groups or of prior settings that is passed again still describes the fitted entries.
-            return bool(inputs & self.observed_rows) and not _is_indexed_by_an_input(self.fitted.joint, item)
-
-        return [at for at, axis in enumerate(item.node.axes) if is_new(axis)]
 
     def _is_reached_by_do(self, item: Declaration) -> bool:
         if not self.do:
