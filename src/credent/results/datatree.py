@@ -1,15 +1,19 @@
-"""A posterior in ArviZ's layout."""
+"""A posterior in ArviZ's layout. xarray is imported on first use, since loading a file needs none of it."""
+
+from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from credent.language.inputs import Column
 from credent.results.draws import Variable
 from credent.results.posterior import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # A derived quantity with more values than this, over all draws, is left out: 1 GiB of numbers.
 MOST_DERIVED_VALUES = 1 << 27
@@ -49,6 +53,8 @@ class _Dimensions:
         return name
 
     def dataset(self, arrays: dict[str, tuple[list[str], Any]], attributes: dict[str, str]) -> xr.Dataset:
+        import xarray as xr
+
         used = {name for names, _ in arrays.values() for name in names}
         return xr.Dataset(
             arrays, {name: labels for name, labels in self.labels.items() if name in used}, attributes
@@ -115,4 +121,6 @@ def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
 
 
 def to_datatree(post: Posterior) -> xr.DataTree:
+    import xarray as xr
+
     return xr.DataTree.from_dict(layout(post)[0]).copy(deep=True)

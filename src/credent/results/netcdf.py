@@ -4,11 +4,16 @@ The netCDF library takes milliseconds to declare a variable. So it declares one 
 have the same axes and type are written as HDF5 datasets with that one's attributes.
 """
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
-import xarray as xr
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MOST_DECLARED = 50
 
@@ -41,6 +46,8 @@ def _add(group: h5py.Group, dataset: xr.Dataset, followers: dict[str, str]) -> N
 
 
 def write(groups: dict[str, xr.Dataset], path: Path) -> None:
+    import xarray as xr
+
     followers = {name: _followers(dataset) for name, dataset in groups.items()}
     leaders = {name: dataset.drop_vars(followers[name]) for name, dataset in groups.items()}
     xr.DataTree.from_dict(leaders).to_netcdf(path, engine="h5netcdf")
