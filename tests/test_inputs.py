@@ -143,6 +143,16 @@ def test_arithmetic_on_dates_and_comparisons_of_labels():
     assert draws["is_b"].tolist() == [[1, 5, 1]]
 
 
+def test_a_duration_needs_a_unit_before_it_meets_an_unknown():
+    @cr.model
+    def trend(m, day):
+        m.slope = cr.Normal(0, sd=1)
+        m.rise = m.slope * (day - day.min())
+
+    with pytest.raises(cr.DataError, match=r"'day' gives dates or durations.*/ np.timedelta64"):
+        trend(day=pd.to_datetime(DAYS))
+
+
 WITH_A_GAP = [
     [1.0, np.nan, 1.0],
     [1, None, 1],

@@ -67,6 +67,11 @@ def require_choice(
         raise error(f"{name}={value!r} is not available. Choose from {', '.join(choices)}.")
 
 
+def require_type(name: str, value: object, kinds: Any, wanted: str) -> None:
+    if not isinstance(value, kinds):
+        raise ModelError(f"{name} must be {wanted}, but it is {value!r:.60}.")
+
+
 def tails_of(prob: Any, error: type[CredentError] = CredentError) -> tuple[float, float]:
     """The quantiles at the two ends of the central interval that holds this much probability."""
     if not (isinstance(prob, numbers.Real) and 0 < float(prob) < 1):

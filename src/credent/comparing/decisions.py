@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credent.comparing.expectations import column_means, tabulate
-from credent.errors import CredentError
+from credent.errors import CredentError, require_type
 from credent.results.draws import Draws
 from credent.results.posterior import Estimate
 
@@ -17,6 +17,8 @@ Utility = Callable[[Any, Mapping[str, np.ndarray]], Any]
 
 @dataclass(frozen=True)
 class Decision:
+    """The best action, and the expected utility of each."""
+
     best: Any
     expected_utility: dict[Any, float]
     # The Monte Carlo standard error of each expected utility, which is 0 if it is exact.
@@ -47,6 +49,8 @@ def _key(action: Any) -> Hashable:
 
 
 def decide(draws: Draws, actions: Iterable[Any], utility: Utility) -> Decision:
+    require_type("actions", actions, Iterable, "a list")
+    require_type("utility", utility, Callable, "a function of an action and the values")
     by_key = {_key(action): action for action in actions}
     choices = list(by_key.values())
     if not choices:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any
 
-from credent.errors import ModelError, UnknownNameError
+from credent.errors import ModelError, UnknownNameError, require_type
 from credent.fitting.problem import Problem
 from credent.language.statement import Statement, bind, input_defaults
 
@@ -24,6 +24,7 @@ class Model:
     """A model function. Call it with a table, a path to Parquet files, or keywords, to get a `Problem`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        require_type("A model", function, Callable, "a function, as in @cr.model above def line(m, x)")
         self.function = function
         self.name = function.__name__
         self.inputs = tuple(input_defaults(function))

@@ -40,9 +40,15 @@ def apply(op: str, *operands: Any) -> Node:
     kinds = [arg.kind for arg in args]
     if "label" in kinds:
         names = [name for arg in args if arg.kind == "label" for name in sorted(arg.attr.inputs)]
+        subject = repr(names[0]) if names else "A value"
+        if any(arg.is_data and arg.value.dtype.kind in "Mm" for arg in args):
+            raise DataError(
+                f"{subject} gives dates or durations here, and arithmetic needs numbers. Divide a difference "
+                'by a unit, as in (t - t.min()) / np.timedelta64(1, "D").'
+            )
         raise DataError(
-            f"{f'{names[0]!r}' if names else 'A value'} holds labels, not numbers, so it cannot be used in "
-            "arithmetic. Use it to index a variable declared with over=, or compare it: (column == 'label')."
+            f"{subject} holds labels, not numbers, so it cannot be used in arithmetic. Use it to index a "
+            "variable declared with over=, or compare it: (column == 'label')."
         )
     return make(op, args, shape, axes, result_kind(op, kinds))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
 from typing import Any
@@ -34,7 +34,7 @@ def seed_for(seed: int, label: Hashable) -> int:
 
 
 def names_in(by: By) -> list[str]:
-    names = [by] if isinstance(by, str) else list(by)
+    names = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     if not names or not all(isinstance(name, str) for name in names):
         raise DataError('by= takes the name of a column, as in by="site", or a list of names.')
     return names

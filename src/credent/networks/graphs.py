@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING
 
 from credent.errors import ModelError, unknown_name
+from credent.networks.labelled import names_in
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -24,7 +25,7 @@ def nodes_of(parents: Parents) -> list[str]:
 
 def known_nodes(parents: Parents, names: Names | None) -> list[str]:
     """One name or several as a list without repeats, each checked to be a node."""
-    listed = [names] if isinstance(names, str) else list(dict.fromkeys(() if names is None else names))
+    listed = list(dict.fromkeys(names_in(names)))
     for name in listed:
         if name not in parents and name not in nodes_of(parents):
             raise unknown_name(name, [str(node) for node in nodes_of(parents)], "node")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credent.errors import CredentError, ModelError, unknown_name
+from credent.errors import CredentError, ModelError, require_type, unknown_name
 from credent.networks.labelled import names_in
 from credent.networks.layout import position_among
 from credent.networks.validation import ROUNDING, checked_states, checked_weights
@@ -45,6 +45,7 @@ class Joint(Mapping):
         return self.table.size
 
     def to_pandas(self) -> "pd.Series":
+        """The probabilities, with a level of the index for each node."""
         import pandas as pd
 
         index = pd.MultiIndex.from_product(list(self.states.values()), names=self.nodes)
@@ -63,6 +64,7 @@ class Joint(Mapping):
         return self.table.sum(tuple(set(range(self.table.ndim)) - set(axes)), keepdims=True)
 
     def marginal(self, nodes: Any) -> "Joint":
+        """The joint distribution of some of the nodes."""
         axes = self._axes(nodes)
         table = np.moveaxis(self._summed_onto(axes), axes, range(len(axes)))
         states = {self.nodes[axis]: self.states[self.nodes[axis]] for axis in axes}
@@ -95,13 +97,16 @@ class Joint(Mapping):
         return grid
 
     def mean(self, node: str) -> float:
+        """The mean of a node whose states are numbers."""
         return float(np.sum(self.table * self._numbers(node)))
 
     def cov(self, first: str, second: str) -> float:
+        """The covariance of two nodes whose states are numbers."""
         a, b = (self._numbers(node) - self.mean(node) for node in (first, second))
         return float(np.sum(self.table * a * b))
 
     def var(self, node: str) -> float:
+        """The variance of a node whose states are numbers."""
         return self.cov(node, node)
 
 
@@ -120,6 +125,7 @@ def values_of(states: tuple) -> np.ndarray:
 
 def expectation(joint_of: Callable[[list[str]], Joint], function: Callable[[Mapping], Any]) -> float:
     """Only the nodes that the function reads are tabulated, so it is run again as each one turns up."""
+    require_type("The quantity", function, Callable, "a node, or a function of the nodes' values")
 
     class Values(dict):
         def __missing__(self, node: str) -> None:

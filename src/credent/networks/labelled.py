@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credent.errors import ModelError
+from credent.errors import ModelError, require_type
 
 States = dict[str, tuple]
 
@@ -91,6 +91,12 @@ def _filled(node: str, table: Mapping, parents: tuple, states: States) -> np.nda
     return array
 
 
+def arrows_of(parents: Mapping[str, Any], states: Mapping[str, Any]) -> dict[str, tuple]:
+    require_type("parents", parents, Mapping, "a dict with each node's parents")
+    require_type("states", states, Mapping, "a dict with each node's states")
+    return {node: names_in(names) for node, names in parents.items()}
+
+
 def arrays_of(
     tables: Mapping[str, Any], parents: Mapping[str, Any], states: Mapping[str, Any]
 ) -> tuple[States, dict[str, tuple], dict[str, Any]]:
@@ -100,7 +106,7 @@ def arrays_of(
             "A network takes a dict with a table for each node. For a file call Network.read(path), and for "
             "arcs with data, Network.from_cases(table, parents)."
         )
-    all_parents = {node: names_in(names) for node, names in parents.items()}
+    all_parents = arrows_of(parents, states)
     plain = {}
     for node, table in tables.items():
         if isinstance(table, tuple) and len(table) == 2 and _are_names(table[0]):

@@ -13,7 +13,7 @@ from credent.language.inputs import as_column
 from credent.networks import dirichlet, gaps, graphs
 from credent.networks.dirichlet import Tables
 from credent.networks.drawn_answers import DrawnQuery, warn_if_correlated
-from credent.networks.labelled import describe_row, names_in
+from credent.networks.labelled import arrows_of, describe_row, names_in
 from credent.networks.network import Network
 from credent.networks.observations import is_file, marks_a_gap, named_columns, read_codes
 from credent.seeds import seed_sequence
@@ -57,7 +57,7 @@ def fit_graph(
     table: Any, parents: Mapping[str, Any], states: Mapping | None = None, **options: Any
 ) -> "FittedNetwork":
     """`fit`, from arrows alone. A node that is not in `states` has the values in its column, sorted."""
-    arrows = {node: names_in(above) for node, above in parents.items()}
+    arrows = arrows_of(parents, states or {})
     nodes, hidden = graphs.nodes_of(arrows), names_in(options.get("hidden"))
     known = dict(states or {})
     columns = named_columns(table, [node for node in nodes if node not in hidden])

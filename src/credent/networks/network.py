@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from credent import upward
-from credent.errors import ModelError
+from credent.errors import ModelError, require_type
 from credent.networks import adjustment, graphs, joints, models
 from credent.networks.labelled import arrays_of
 from credent.networks.queries import Queries
@@ -134,6 +134,7 @@ class Network(Queries):
 
     def hamming_distance(self, other: "Network") -> int:
         """The structural Hamming distance between the two networks' equivalence classes."""
+        require_type("other", other, Network, "a Network")
         return graphs.hamming_distance(self.parents, other.parents)
 
     def adjusts(self, cause: Any, effect: Any, by: Any = ()) -> bool:

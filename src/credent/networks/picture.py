@@ -9,7 +9,7 @@ import numpy as np
 from credent.errors import CredentError, DataError, ModelError
 from credent.networks.queries import Queries
 from credent.plots.diagram import Diagram, Edge, Node
-from credent.replacing import replacing
+from credent.replacing import path_of, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -124,7 +124,7 @@ def draw_pair(
             title=title, xlabel=b, ylabel=a, xlim=(-0.7, width + 1.2), ylim=(height + 1.2, -0.7), aspect=1
         )
     if path is not None:
-        if Path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
+        if path_of(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
             raise DataError(f"Cannot save a figure as {path}. End the name in .png, .svg or .pdf.")
         with replacing(path) as temporary:
             figure.savefig(temporary)

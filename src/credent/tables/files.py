@@ -1,11 +1,11 @@
 """Choose a table file's reader by its extension."""
 
 import os
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from credent.errors import DataError
+from credent.errors import DataError, require_type
+from credent.replacing import path_of
 from credent.tables.delimited import DelimitedText
 from credent.tables.layout import columns_of
 
@@ -14,6 +14,7 @@ _PARQUET = frozenset({".parquet", ".pq"})
 
 
 def _names(names: Collection[str] | None) -> set[str] | None:
+    require_type("used= or labels=", names, Iterable | None, "a list of names")
     return None if names is None else {names} if isinstance(names, str) else set(names)
 
 
@@ -30,9 +31,7 @@ def read_table(
     in it stops nothing. `sheet` is a name or a position from 0, and is needed only if several hold tables.
     `labels` names the columns that serve as labels: they stay text if as numbers 1.1 and 1.10 would merge.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise DataError(f"read_table takes the path of a file, but got a {type(path).__name__}.")
-    path = Path(path).expanduser()
+    path = path_of(path)
     used, labels = _names(used), _names(labels)
     extension = path.suffix.lower()
     if sheet is not None and extension not in _WORKBOOKS:
