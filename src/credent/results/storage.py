@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-import xarray as xr
 
 from credent.errors import ModelError
 from credent.fitting.options import Options
@@ -37,6 +36,9 @@ def _is_outside_the_posterior_group(post: Posterior, variable: Variable) -> bool
 
 
 def save(post: Posterior, path: str | os.PathLike, formula: SavedFormula | None = None) -> None:
+    # Loading needs neither xarray nor the pandas that it imports.
+    import xarray as xr
+
     (groups, stored), arrays, origin = layout(post), ArrayWriter(), origin_of(post)
     record = {
         "method": post.method,
