@@ -56,7 +56,8 @@ class Compound(Distribution):
         inherited = [requirement for part in self.parts for requirement in part.requirements()]
         if self.absorbs_axis:
             inherited = [
-                replace(each, holds=all_last(each.holds)) if each.holds.shape else each for each in inherited
+                replace(each, condition=all_last(each.holds)) if each.holds.shape else each
+                for each in inherited
             ]
         return inherited + super().requirements()
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -245,18 +246,27 @@ class Requirement:
 
     subject: str
     phrase: str
-    holds: Node
-    # What to show when it fails, and the set it must lie in if that is all the condition says.
+    # None if all that it says is that `value` lies in `support`.
+    condition: Node | None
+    # What to show when it fails.
     value: Node
     support: Support | None = None
 
     @classmethod
     def within(cls, subject: str, value: Node, support: Support) -> Self:
-        return cls(subject, support.describe(), support.contains(value), value, support)
+        return cls(subject, support.describe(), None, value, support)
+
+    @cached_property
+    def holds(self) -> Node:
+        """Built on demand, since it would take most of the time of tracing a long loop."""
+        if self.condition is None and self.support is not None:
+            return self.support.contains(self.value)
+        return as_node(self.condition)
 
     def enforce(self, owner: str) -> None:
         """Raise an error if the condition is known to fail."""
-        if not self.holds.is_data or known_true(self.holds):
+        is_unknown = self.condition is None and not self.value.is_data
+        if is_unknown or not self.holds.is_data or known_true(self.holds):
             return
         where = tuple(np.argwhere(~self.holds.value)[0]) if self.holds.shape else ()
         found = self.value.value

@@ -129,7 +129,11 @@ def _closed_forms(statement: Statement, strategy: Strategy) -> ClosedForms:
 
 
 def fit(
-    statement: Statement, options: Options, stopwatch: Stopwatch, tuning: Tuning | None = None
+    statement: Statement,
+    options: Options,
+    stopwatch: Stopwatch,
+    tuning: Tuning | None = None,
+    warn: bool = True,
 ) -> Posterior:
     require_names(statement, options.keep or ())
     with stopwatch.running("sample"), single_threaded_blas, ExitStack() as files:
@@ -145,7 +149,7 @@ def fit(
         if stacking is not None:
             variables = unstacking.declared_variables(stacking, variables, options.keep)
             sampled = unstacking.in_declared_terms(stacking, sampled)
-    if not sampled.diagnostics.ok:
+    if warn and not sampled.diagnostics.ok:
         is_update = statement.first_inputs is not None
         warnings.warn(str(sampled.diagnostics), ConvergenceWarning, stacklevel=3 + is_update)
     return Posterior(

@@ -8,7 +8,7 @@ from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES, Options
 from credent.graph.node import variables_in
 from credent.language.markov import Markov
 from credent.language.statement import Statement
-from credent.planning import finite, plan
+from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
 from credent.planning.one_number import OneNumber, as_one_number
 from credent.planning.recurrences import LARGEST_GAUSSIAN_BLOCK
@@ -64,23 +64,14 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
 
 
-def _left_by_stacking(stacking: Stacking, sites: Sites) -> set[str]:
-    """The declared names of what is left, and might have been removed one scalar at a time."""
-
-    def is_gaussian_chain(site: Site) -> bool:
-        laws = (user.distribution for user in sites.users([site.value]))
-        is_short = isinstance(site.distribution, Markov) and site.value.size <= LARGEST_GAUSSIAN_BLOCK
-        return is_short and all(
-            type(law) is Normal and site.value not in set(variables_in([law.sd])) for law in laws
-        )
-
-    return {
-        name
-        for site in sites.latents
-        if site.name in stacking.members or site.value.size == 1
-        if is_gaussian_chain(site) or finite.values_of(site) is not None
-        for name in stacking.members.get(site.name, [site.name])
-    }
+def _is_gaussian_chain(site: Site, sites: Sites) -> bool:
+    """If the Kalman filter could not take it, its scalars may still make one Gaussian block."""
+    if not isinstance(law := site.distribution, Markov) or site.value.size > LARGEST_GAUSSIAN_BLOCK:
+        return False
+    laws = [law.moves(site.value[:-1]), *(user.distribution for user in sites.users([site.value]))]
+    return all(type(each) is Normal for each in laws) and site.value not in set(
+        variables_in(each.sd for each in laws)
+    )
 
 
 def _planned(
@@ -89,9 +80,12 @@ def _planned(
     stacking = stacked(statement) if rewrite and may_stack else None
     original = sites_of(statement if stacking is None else stacking.statement)
     sites = _rewritten(original, method, rewrite, device)
-    if stacking and method != "gibbs" and (left := _left_by_stacking(stacking, sites)):
+    members = stacking.members if stacking and method in ("auto", "exact") else {}
+    if left := [s.name for s in sites.latents if s.name in members and _is_gaussian_chain(s, sites)]:
         as_declared = _planned(statement, method, rewrite, device, may_stack=False)
-        if left.isdisjoint(site.name for site in as_declared[1].latents):
+        if {site.name for site in as_declared[1].latents}.isdisjoint(
+            n for stack in left for n in members[stack]
+        ):
             return as_declared
     return original, sites, stacking
 

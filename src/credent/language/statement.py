@@ -1,7 +1,7 @@
 """A model with its inputs, interventions and observations: everything that defines a posterior."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -103,7 +103,7 @@ class Statement:
                 observations[name] = observe(name, item.node, value)
                 self._check_may_be_observed(item, observations[name])
             result = replace(self, observations=observations)
-            result.check_observed()
+            result.check_observed(values.keys())
         return result
 
     def repeating(self, other: "Statement") -> "Statement":
@@ -129,8 +129,8 @@ class Statement:
         if not observation.repeats:
             return
         if item.name in self.joint.with_children or item.distribution is None:
-            children = [other for other in self.joint.declarations.values() if item.name in other.parents]
-            reason = f"'{children[0].name}' depends on it" if children else "it is a derived quantity"
+            children = list(self.joint.children_of([item.name]))
+            reason = f"'{children[0]}' depends on it" if children else "it is a derived quantity"
             raise ShapeError(
                 f"{item} has shape {item.node.shape}, and observations of shape {observation.values.shape} "
                 f"would repeat it, but {reason}. Declare it with shape= or over=cr.rows(...)."
@@ -155,26 +155,36 @@ class Statement:
         """A declaration's node, with the axes that its observations add."""
         return self._repeated[name] if name in self._repeated else self.joint[name].node
 
-    def known_values(self) -> Substitution:
-        """Puts in the data for each variable that is observed in full."""
+    def known_values(self, names: Iterable[str] | None = None) -> Substitution:
+        """Puts in the data for each variable that is observed in full, or only for those named."""
+        seen = (
+            self.observations
+            if names is None
+            else {n: self.observations[n] for n in names if n in self.observations}
+        )
         return Substitution(
             {
                 self.joint[name].node: observation.as_node(self.joint[name].node)
-                for name, observation in self.observations.items()
+                for name, observation in seen.items()
                 if name in self.joint.random and observation.missing is None and not observation.repeats
             }
         )
 
-    def check_observed(self) -> None:
-        """Check each parameter and each observation that the data alone can settle."""
-        substitute = self.known_values()
-        for name, item in self.joint.random.items():
+    def check_observed(self, names: Collection[str]) -> None:
+        """Check these observations, and the parameters that they settle."""
+        joint = self.joint
+        affected = [name for name in names if name in joint.random]
+        children = joint.children_of(affected)
+        if children:
+            affected = [name for name in joint.random if name in children or name in names]
+        substitute = self.known_values(joint.parents_of(affected))
+        for name in affected:
+            item = joint[name]
             assert item.distribution is not None
-            if name not in self.observations and self.observations.keys().isdisjoint(item.parents):
-                continue
             with blaming(item):
                 distribution = substituted(item.distribution, substitute)
-                distribution.check()
+                if name in children:
+                    distribution.check()
             if name in self.observations:
                 check_support(item, distribution, self.observations[name])
 

@@ -137,6 +137,12 @@ class Joint:
         """The random variables on which any of these declarations depends directly."""
         return {node.attr for node in variables_in(root for name in names for root in self[name].roots)}
 
+    def children_of(self, names: Iterable[str]) -> dict[str, Declaration]:
+        """The declarations that depend directly on any of these random variables."""
+        bits_of = self.lineage.bits_of
+        bits = bits_of([self[name].node for name in names if name in self.with_children])
+        return {name: x for name, x in self.declarations.items() if bits_of(x.roots) & bits} if bits else {}
+
     @cached_property
     def with_children(self) -> set[str]:
         """The random variables on which some declaration depends."""

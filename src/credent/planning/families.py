@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from credent.distributions.base import Distribution
-from credent.graph.node import Node, dependents, variable
+from credent.graph.node import Node, variable, variables_in
 from credent.graph.steps import Step, cut
 from credent.graph.vectorising import FEWEST_ALIKE
+from credent.language.lineage import Lineage
 from credent.language.statement import Statement
 from credent.language.trace import Declaration
 from credent.planning.sites import informative_in
@@ -29,6 +30,16 @@ class Family:
     strands: int = 1
     # The step's inputs, for each member after the first of its strand.
     inputs: list[list[Node]] = field(default_factory=list)
+
+
+def law_of(item: Declaration) -> Distribution:
+    assert item.distribution is not None
+    return item.distribution
+
+
+def is_discrete_unknown(statement: Statement, item: Declaration) -> bool:
+    law = item.distribution
+    return law is not None and law.support.discrete and not is_known(statement, item.name)
 
 
 def parameters_of(law: Distribution) -> list[tuple[Node, int]]:
@@ -63,62 +74,76 @@ def origins_of(items: Sequence[Declaration]) -> dict[str, str]:
     }
 
 
-def _is_complete(statement: Statement, name: str) -> bool:
+def is_known(statement: Statement, name: str) -> bool:
     return name in statement.observations and statement.observations[name].missing is None
 
 
-def _may_be_a_step(law: Distribution, previous: Node, node: Node) -> bool:
+def _may_be_a_step(item: Declaration, previous: Node) -> bool:
     """A sequence must have bounds that stay put, and if it is discrete, few values."""
-    inside = law.support.contains(variable("next", node.shape, None, node.kind))
-    is_finite = not law.support.discrete or law.support.enumerate() is not None
-    return is_finite and inside not in dependents([inside], [previous])
+    support = law_of(item).support
+    inside = support.contains(variable("next", item.node.shape, None, item.node.kind))
+    is_finite = not support.discrete or support.enumerate() is not None
+    return is_finite and previous not in set(variables_in([inside]))
 
 
-def _strands(statement: Statement, items: list[Declaration]) -> Iterator[tuple[Hashable, Family]]:
-    """Runs in which each variable reads the one before, and no other of these, by the same step."""
-    lineage = statement.joint.lineage
-    own, runs = lineage.bits_of([item.node for item in items]), []
-    open_runs: dict[str, Family] = {}
+def _runs(lineage: Lineage, items: list[Declaration]) -> list[Family]:
+    """Runs in which each variable reads the one before, and no other of these, by the same step.
+
+    A tree has none, since its generations make better arrays than its branches do.
+    """
+    own = lineage.bits_of([item.node for item in items])
+    runs, by_last = [], dict[str, Family]()
     for item in items:
-        law = item.distribution
-        assert law is not None
-        read = lineage.bits_of(law.nodes()) & own
-        run = open_runs.get(lineage.names_in(read)[0]) if read.bit_count() == 1 else None
-        if run is not None and (last := run.members[-1]).node.shape == item.node.shape:
-            roots = [node for node, _ in parameters_of(law)]
-            step, inputs = cut(roots, last.node, lambda node, read=read: bool(lineage.bits_of([node]) & read))  # type: ignore[misc]
-            assert last.distribution is not None
-            if run.step is None or (step == run.step and _kind_of(law) == _kind_of(last.distribution)):
-                run.step, open_runs[item.name] = step, open_runs.pop(last.name)
-                run.members.append(item)
-                run.inputs.append(inputs)
+        read = lineage.bits_of(item.roots) & own
+        if read.bit_count() == 1:
+            if (run := by_last.pop(lineage.names_in(read)[0], None)) is None:
+                return []
+            if _extended(run, item, lineage):
+                by_last[item.name] = run
                 continue
-        runs.append(open_runs.setdefault(item.name, Family([item])))
-    for run in (run for run in runs if len(run.members) >= _FEWEST_MEMBERS):
-        head, second = run.members[:2]
-        first, later = head.distribution, second.distribution
-        assert first is not None and later is not None
-        if first.support.discrete == later.support.discrete and _may_be_a_step(later, head.node, second.node):
-            alone = id(run) if head.node.shape else None
-            yield (run.step, len(run.members), _kind_of(first), _kind_of(later), alone), run
+        runs.append(by_last.setdefault(item.name, Family([item])))
+    return runs
+
+
+def _extended(run: Family, item: Declaration, lineage: Lineage) -> bool:
+    last, law = run.members[-1], law_of(item)
+    bit = lineage.bits_of([last.node])
+    roots = [node for node, _ in parameters_of(law)]
+    step, inputs = cut(roots, last.node, lambda node: bool(lineage.bits_of([node]) & bit))
+    if run.step is None:
+        fits = law.support.discrete == law_of(last).support.discrete and _may_be_a_step(item, last.node)
+    else:
+        fits = step == run.step and _kind_of(law) == _kind_of(law_of(last))
+    if not fits or last.node.shape != item.node.shape:
+        return False
+    run.step = step
+    run.members.append(item)
+    run.inputs.append(inputs)
+    return True
 
 
 def _chains(statement: Statement, origins: dict[str, str]) -> list[Family]:
+    """Runs of scalars that are equally long and alike go side by side, as the strands of one chain."""
     unknown: dict[str, list[Declaration]] = defaultdict(list)
     for name, item in statement.joint.random.items():
         if name not in statement.observations:
             unknown[origins[name]].append(item)
-    chains = []
-    for items in (items for items in unknown.values() if len(items) >= FEWEST_ALIKE):
-        alike: dict[Hashable, list[Family]] = defaultdict(list)
-        for key, run in _strands(statement, items):
-            alike[key].append(run)
-        for runs in alike.values():
-            members = [item for time in zip(*(run.members for run in runs), strict=True) for item in time]
-            inputs = [each for time in zip(*(run.inputs for run in runs), strict=True) for each in time]
-            if len(members) >= FEWEST_ALIKE:
-                chains.append(Family(members, runs[0].step, len(runs), inputs))
-    return chains
+    alike: dict[Hashable, list[Family]] = defaultdict(list)
+    for origin, items in unknown.items():
+        for run in _runs(statement.joint.lineage, items) if len(items) >= FEWEST_ALIKE else ():
+            if len(run.members) >= _FEWEST_MEMBERS:
+                kinds = [_kind_of(law_of(item)) for item in run.members[:2]]
+                alone = run if run.members[0].node.shape else None
+                alike[origin, run.step, len(run.members), alone, *kinds].append(run)
+    return [
+        Family(
+            [item for time in zip(*(run.members for run in runs), strict=True) for item in time],
+            runs[0].step,
+            len(runs),
+            [each for time in zip(*(run.inputs for run in runs), strict=True) for each in time],
+        )
+        for runs in alike.values()
+    ]
 
 
 def _generations(statement: Statement, chains: list[Family]) -> dict[Node | Family, int]:
@@ -133,7 +158,7 @@ def _generations(statement: Statement, chains: list[Family]) -> dict[Node | Fami
         heads = (root for item in chain.members[: chain.strands] for root in item.roots)
         needs[chain] = [*heads, *(node for inputs in chain.inputs for node in inputs)]
         needs |= {item.node: [chain] for item in chain.members}
-    known = {item.node for name, item in joint.random.items() if _is_complete(statement, name)}
+    known = {item.node for name, item in joint.random.items() if is_known(statement, name)}
     try:
         order = list(TopologicalSorter(needs | dict.fromkeys(known, ())).static_order())
     except CycleError as error:
@@ -158,7 +183,7 @@ def families_of(statement: Statement) -> list[Family]:
     relevant = joint.ancestors_of(informative_in(statement))
 
     def generation(item: Declaration) -> float:
-        is_read = item.name in joint.with_children and not _is_complete(statement, item.name)
+        is_read = item.name in joint.with_children and not is_known(statement, item.name)
         return (
             generations[in_a_chain.get(item.name, item.node)]
             if is_read or item.name in in_a_chain
@@ -167,18 +192,37 @@ def families_of(statement: Statement) -> list[Family]:
 
     def likeness(item: Declaration) -> Hashable:
         law, seen = item.distribution, statement.observations.get(item.name)
+        if not statement.variable(item.name).size:
+            return item.name
         if law is None:
             return item.is_factor, item.node.kind, seen is None
         # Gaps in a vector make its whole variable latent.
         has_gaps = seen is not None and seen.missing is not None and bool(law.event()[0])
         return _kind_of(law), law.event()[0], seen is None, has_gaps
 
+    keys = {
+        item: (origins[item.name], generation(item), item.name in relevant, likeness(item))
+        for item in items
+        if item.name not in in_a_chain
+    }
+    rank = {item.name: at for at, item in enumerate(items)}
+    families = chains + _grouped(statement, keys)
+    return sorted(families, key=lambda family: (generation(family.members[0]), rank[family.members[0].name]))
+
+
+def _grouped(statement: Statement, keys: dict[Declaration, Hashable], apart: int = 0) -> list[Family]:
+    """Members must also read the same discrete unknowns of those that stay `apart`, as no array's elements.
+
+    A stack that read them all would tie them together, and they could no longer be summed out one by one.
+    """
+    lineage, families = statement.joint.lineage, []
     alike: dict[Hashable, list[Declaration]] = defaultdict(list)
-    for item in (item for item in items if item.name not in in_a_chain):
-        alone = None if statement.variable(item.name).size else item.name
-        alike[origins[item.name], generation(item), item.name in relevant, likeness(item), alone].append(item)
-    families = list(chains)
+    for item, key in keys.items():
+        alike[key, apart and lineage.bits_of(item.roots) & apart].append(item)
     for members in alike.values():
         families += [Family(members)] if len(members) >= _FEWEST_MEMBERS else [Family([m]) for m in members]
-    rank = {item.name: at for at, item in enumerate(items)}
-    return sorted(families, key=lambda family: (generation(family.members[0]), rank[family.members[0].name]))
+    alone = (family.members[0] for family in families if len(family.members) == 1)
+    discrete = [item.node for item in alone if is_discrete_unknown(statement, item)]
+    if len(discrete) < _FEWEST_MEMBERS or lineage.bits_of(discrete) == apart:
+        return families
+    return _grouped(statement, keys, lineage.bits_of(discrete))

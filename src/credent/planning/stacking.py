@@ -26,8 +26,17 @@ from credent.language.observations import Observation
 from credent.language.statement import Statement
 from credent.language.trace import Declaration, Joint
 from credent.planning.explanation import listed
-from credent.planning.families import Family, families_of, origins_of, parameters_of
+from credent.planning.families import (
+    Family,
+    families_of,
+    is_discrete_unknown,
+    is_known,
+    law_of,
+    origins_of,
+    parameters_of,
+)
 from credent.planning.recurrences import recurrences_in, with_scans
+from credent.planning.sites import informative_in
 
 # Fewer discrete unknowns are summed out one at a time, however the rest of the model is written.
 _FEWEST_IN_A_NETWORK = 6
@@ -92,7 +101,7 @@ class _Stack:
         self, members: Sequence[Declaration], shape: Shape, substitute: Substitution
     ) -> Iterator[Node]:
         batches = [own[: len(own) - len(self.event)] for own in self.shapes[: len(members)]]
-        laws = (parameters_of(item.distribution) for item in members if item.distribution)
+        laws = (parameters_of(law_of(item)) for item in members)
         for column in zip(*laws, strict=True):
             nodes, (first, rank) = [substitute(node) for node, _ in column], column[0]
             own = first.shape[first.ndim - rank :]
@@ -137,7 +146,7 @@ class _Stack:
         )
 
         def step(previous: Node, entries: tuple[Node, ...] = ()) -> Distribution:
-            assert family.step is not None and second.distribution is not None
+            assert family.step is not None
             waiting, by_strand = iter(entries), {}
 
             def of_one_strand(value: Node, shape: Shape) -> Node:
@@ -152,7 +161,7 @@ class _Stack:
             nodes = family.step(of_one_strand(previous, self.shapes[0]), now)
             inside = dependents(nodes, list(by_strand))
             nodes = [batched([node], by_strand)[0] if node in inside else node for node in nodes]
-            return _with_parameters(second.distribution, iter(nodes))
+            return _with_parameters(law_of(second), iter(nodes))
 
         first.placement = {"shape": self.shape[1:]} if self.shape[1:] != self.event else {}
         return Markov(first, step, steps=length, inputs=series or None)
@@ -188,17 +197,18 @@ def _has_a_long_loop(joint: Joint) -> bool:
     )
 
 
-def _is_a_finite_network(statement: Statement) -> bool:
-    """Many linked discrete unknowns and no others, which a junction tree solves as they were declared."""
-    joint = statement.joint
-    unknown = [item for name, item in joint.random.items() if name not in statement.observations]
-    if len(unknown) < _FEWEST_IN_A_NETWORK or not all(
-        i.distribution and i.distribution.support.discrete for i in unknown
-    ):
+def _has_a_finite_network(statement: Statement) -> bool:
+    """Linked discrete unknowns that no other touches, which a junction tree solves as they were declared."""
+    joint, bits_of = statement.joint, statement.joint.lineage.bits_of
+    relevant = [joint[name] for name in joint.ancestors_of(informative_in(statement))]
+    discrete = bits_of([item.node for item in relevant if is_discrete_unknown(statement, item)])
+    if discrete.bit_count() < _FEWEST_IN_A_NETWORK:
         return False
-    bits = joint.lineage.bits_of([item.node for item in unknown])
-    scopes = (joint.lineage.bits_of([item.node, *item.roots]) & bits for item in joint.declarations.values())
-    return any(scope.bit_count() > 1 for scope in scopes)
+    unknown = bits_of(
+        [item.node for item in relevant if item.distribution and not is_known(statement, item.name)]
+    )
+    scopes = [scope for item in relevant if (scope := bits_of([item.node, *item.roots]) & unknown) & discrete]
+    return not any(scope & ~discrete for scope in scopes) and any(scope.bit_count() > 1 for scope in scopes)
 
 
 def _restated(statement: Statement, families: list[Family]) -> Stacking:
@@ -236,6 +246,6 @@ def _restated(statement: Statement, families: list[Family]) -> Stacking:
 
 def stacked(statement: Statement) -> Stacking | None:
     """None for a model that is best left as it is, such as one with no long loop."""
-    if not _has_a_long_loop(statement.joint) or _is_a_finite_network(statement):
+    if not _has_a_long_loop(statement.joint) or _has_a_finite_network(statement):
         return None
     return _restated(statement, families_of(statement))
