@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variables_in
-from credent.planning import conjugate, finite, groups, linear_gaussian, sequences
-from credent.planning.eigenbasis import diagonalise
+from credent.planning import conjugate, convolution, finite, for_gradients, groups, linear_gaussian, sequences
+from credent.planning.centring import standardise
 from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.merging import merged
-from credent.planning.penalties import find_priors
 from credent.planning.sites import Site, Sites
 from credent.planning.statistics import compressed
 
@@ -49,8 +49,7 @@ def merge(sites: Sites) -> None:
 def _ready_for_gradients(sites: Sites) -> None:
     """Rewrites that no closed form could follow."""
     merge(sites)
-    diagonalise(sites)
-    find_priors(sites)
+    for_gradients.prepare(sites)
 
 
 def _is_discrete(site: Site) -> bool:
@@ -60,11 +59,11 @@ def _is_discrete(site: Site) -> bool:
 def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable[[Site], bool]) -> bool:
     """Try a rule on each variable, from the highest `order` down, and children first among equals."""
     succeeded = False
-    ranked = sorted(sites.latents, key=order)
-    for node in [site.value for site in reversed(ranked)]:
-        site = next((site for site in sites.latents if site.value is node), None)
+    current = {site.value: site for site in sites.latents}
+    for node in [site.value for site in reversed(sorted(sites.latents, key=order))]:
         with suppress(NoSuchForm):
-            succeeded |= site is not None and attempt(site)
+            if node in current and attempt(current[node]):
+                succeeded, current = True, {site.value: site for site in sites.latents}
     return succeeded
 
 
@@ -79,8 +78,8 @@ def _closed_form(
 
     A parent or child among `partners` is no obstacle, as it may go along with the variable.
     """
-    children = [other.value for other in sites.latents if site.value in other.parents]
-    if not allows(node for node in (*site.parents, *children) if node not in partners):
+    children = (other.value for other in sites.latents if site.value in other.parents)
+    if not allows(node for node in chain(site.parents, children) if node not in partners):
         return False
     posterior = conjugate.conditional(sites, site)
     if posterior is not None:
@@ -138,7 +137,7 @@ def solve_largest_coefficients(sites: Sites) -> bool:
 
 
 def _is_empty(parents: Iterable[Node]) -> bool:
-    return not list(parents)
+    return next(iter(parents), None) is None
 
 
 def solve_isolated(sites: Sites) -> bool:
@@ -168,12 +167,17 @@ def integrate_effects(sites: Sites, kept: Collection[Node] = ()) -> bool:
     discrete = {site.value for site in sites.latents if _is_discrete(site)}
 
     def attempt(site: Site) -> bool:
+        if site.value.size < 2 or site.value in kept:
+            return False
+        # A child that stays would lose its prior to a factor, and with it its re-centring.
+        children = (child for child in sites.latents if site.value in child.parents)
+        if any(standardise(child.distribution, child.value.size) for child in children):
+            return False
+        with suppress(NoSuchForm):
+            convolution.integrate(sites, site)
+            return True
         # Integrating would tie together discrete variables that are left for Gibbs steps.
-        return (
-            site.value.size > 1
-            and site.value not in kept
-            and _closed_form(sites, site, discrete.isdisjoint, False)
-        )
+        return _closed_form(sites, site, discrete.isdisjoint, False)
 
     return _each_latent(sites, lambda site: site.value.size, attempt)
 
