@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from credent.blocks import VALUES_IN_CACHE, blocks_of
+from credent.blocks import VALUES_IN_A_BLOCK, VALUES_IN_CACHE, blocks_of
 from credent.compiler.mapping import RowMap
 from credent.cores import on_all_cores
 from credent.distributions.multivariate_normal import MultivariateNormal
@@ -20,7 +20,7 @@ from credent.graph.array_functions import logsumexp
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
-from credent.graph.node import Node, ancestors, data, make, variable, variables_in
+from credent.graph.node import Node, data, make, variable, variables_in
 from credent.graph.structural import expand, plain, positions, take
 from credent.planning.enumeration import guarded
 from credent.planning.finite import tabulate, values_of
@@ -72,25 +72,25 @@ class _ByPoint:
     What the rows read from, such as a recurrence's states, is computed once.
     """
 
-    def __init__(self, flat: Node, by_row: set[Node], post: Posterior, points: int) -> None:
+    def __init__(self, flat: Node, by_row: list[Node], post: Posterior, points: int) -> None:
         count = post.chains * post.draws
-        inner = ancestors([flat], {node for node in ancestors([flat]) if not _is_inner(node, by_row)})
-        edge = dict.fromkeys([flat, *(arg for node in inner for arg in node.args)])
-        edge = {node: None for node in edge if not _is_inner(node, by_row)}
-        self._leaves = [node for node in edge if node in by_row]
-        scalars = [node for node in edge if node not in by_row]
-        sources = [node.args[node.op == "matmul"] for node in self._leaves if not node.is_data]
+        inner = dict.fromkeys(node for node in by_row if node.op in ELEMENTWISE)
+        used = dict.fromkeys([flat, *(arg for node in inner for arg in node.args)])
+        edge = [node for node in used if node not in inner]
+        # The arithmetic starts from scalars, and from leaves: columns of data, gathers and products.
+        self._leaves = [node for node in edge if node.shape]
+        scalars = [node for node in edge if not node.shape]
+        sources = [_source(node) for node in self._leaves if not node.is_data]
         shared = list(dict.fromkeys(scalars + sources))
-        require_memory("The pointwise likelihoods", 16 * count * sum(node.size for node in shared))
+        require_memory("The pointwise likelihoods", 8 * count * sum(node.size for node in shared))
         draws = {node: post.variables[node.attr].flat for node in variables_in(shared)}
         # By (element, draw), or (element, 1) for what is the same in every draw.
         self._values = {
-            node: np.ascontiguousarray(values.reshape(len(values), -1).T)
-            for node, values in zip(shared, evaluate(shared, draws), strict=True)
+            node: _by_element(values) for node, values in zip(shared, evaluate(shared, draws), strict=True)
         }
         turned = {node: data(self._values[node].squeeze()) for node in scalars}
         for node in self._leaves:
-            shape = () if node.is_data else self._values[node.args[node.op == "matmul"]].shape[1:]
+            shape = () if node.is_data else self._values[_source(node)].shape[1:]
             turned[node] = variable("row", shape, None, node.kind)
         for node in inner:
             args = [turned[arg] for arg in node.args]
@@ -110,8 +110,15 @@ class _ByPoint:
         return self._terms(len(rows), *(self._leaf(node, rows) for node in self._leaves))
 
 
-def _is_inner(node: Node, by_row: set[Node]) -> bool:
-    return node in by_row and node.op in ELEMENTWISE
+def _by_element(values: np.ndarray) -> np.ndarray:
+    """A small array is copied, since many rows read each element. A large one is read in place."""
+    turned = values.reshape(len(values), -1).T
+    return turned if turned.size > VALUES_IN_A_BLOCK else np.ascontiguousarray(turned)
+
+
+def _source(leaf: Node) -> Node:
+    """What a gather or a product reads from."""
+    return leaf.args[1] if leaf.op == "matmul" else leaf.args[0]
 
 
 def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) -> np.ndarray:
@@ -128,7 +135,7 @@ def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) ->
         cell, distinct = identical_rows(by_row, len(places))
     except NoSuchForm:
         cell = distinct = np.arange(len(places))
-    terms, reduce = _ByPoint(flat, set(by_row), post, len(distinct)), reduction(len(distinct))
+    terms, reduce = _ByPoint(flat, by_row, post, len(distinct)), reduction(len(distinct))
 
     @np.errstate(all="ignore")
     def reduce_block(block: slice) -> np.ndarray:

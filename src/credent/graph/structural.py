@@ -8,12 +8,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from credent.errors import DataError
 from credent.graph.axes import PLAIN, Axes, Shape
 from credent.graph.clock import data_work
 from credent.graph.elementwise import align
 from credent.graph.node import PRIMITIVES, Node, Primitive, data, make
+
+# NumPy is slow to reduce a last axis shorter than this, and adds it in order, so slices give the same bits.
+_SHORT_AXIS = 8
 
 
 def _flat(array: np.ndarray) -> np.ndarray:
@@ -132,6 +136,16 @@ def reduce(op: str, x: Node, over: Sequence[int] | None = None) -> Node:
     return make(op, (x,), _without(x.shape, over), _without(x.axes, over), kind, over)
 
 
+def _reduced(function: np.ufunc, node: Node, x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    over = tuple(axis + 1 for axis in node.attr)
+    if over != (x.ndim - 1,) or not 0 < x.shape[-1] < _SHORT_AXIS:
+        return function.reduce(x, over, dtype)
+    result = x[..., 0].astype(dtype)
+    for at in range(1, x.shape[-1]):
+        function(result, x[..., at], out=result)
+    return result
+
+
 def total(x: Node) -> Node:
     return reduce("sum", x)
 
@@ -200,10 +214,6 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     return take(x, data(positions(x.shape).transpose(order)), axes)
 
 
-def _after_draws(node: Node) -> tuple[int, ...]:
-    return tuple(axis + 1 for axis in node.attr)
-
-
 PRIMITIVES.update(
     take=Primitive(
         _take, lambda node, g, at: None if at else scatter([(g, node.args[1])], node.args[0].shape)
@@ -216,8 +226,8 @@ PRIMITIVES.update(
     expand=Primitive(
         lambda node, x: np.broadcast_to(align(x, node.ndim), (len(x), *node.shape)), lambda node, g, at: g
     ),
-    sum=Primitive(lambda node, x: x.sum(_after_draws(node), float), lambda node, g, at: _spread(node, g)),
-    max=Primitive(lambda node, x: x.max(_after_draws(node)), _max_pullback),
+    sum=Primitive(lambda node, x: _reduced(np.add, node, x, float), lambda node, g, at: _spread(node, g)),
+    max=Primitive(lambda node, x: _reduced(np.maximum, node, x, x.dtype), _max_pullback),
     matmul=Primitive(_matmul, _matmul_pullback),
     cumsum=Primitive(_cumsum, lambda node, g, at: cumsum(g, node.attr[0], not node.attr[1])),
 )
