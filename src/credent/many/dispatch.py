@@ -1,7 +1,6 @@
 """Runs independent fits on this machine's threads, or on the user's executor."""
 
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,7 +17,6 @@ from credent.fitting.fit import fit
 from credent.fitting.options import Options
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
-from credent.results.diagnostics import ConvergenceWarning
 from credent.results.posterior import Posterior
 
 # Enough tasks that workers finish together, but none so long that an interruption has to wait.
@@ -35,21 +33,15 @@ class Worker:
     def fit(self, statement: Statement, seed: int) -> Posterior:
         if self.halt[0]:
             raise FitError("The fits were halted.")
-        return fit(statement, replace(self.options, seed=seed), Stopwatch())
+        # Each fit's verdict is in the result, and the caller warns once.
+        return fit(statement, replace(self.options, seed=seed), Stopwatch(), warn=False)
 
     def results_for(self, items: Sequence[Any]) -> list[Any]:
         raise NotImplementedError
 
 
-def _without_warnings() -> warnings.catch_warnings:
-    """Each fit's verdict is in the result, and the caller warns once."""
-    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-
-
-def _task(is_elsewhere: bool, worker: Worker, items: Sequence[Any]) -> list[Any]:
-    with single_threaded_blas, ExitStack() as stack:
-        if is_elsewhere:
-            stack.enter_context(_without_warnings())
+def _task(worker: Worker, items: Sequence[Any]) -> list[Any]:
+    with single_threaded_blas:
         return worker.results_for(items)
 
 
@@ -65,7 +57,7 @@ def dispatch(
     threads, executor = options.threads or available_cores(), options.executor
     own_threads = 1 if executor is not None else max(1, threads // len(items))
     inner = replace(options, threads=own_threads, progress=False, executor=None)
-    with _without_warnings(), ExitStack() as stack:
+    with ExitStack() as stack:
         build: Callable[[], Worker] = partial(make_worker, inner)
         if executor is None:
             executor, worker = stack.enter_context(ThreadPoolExecutor(threads, "credent")), build()
@@ -74,7 +66,7 @@ def dispatch(
         crew = stack.enter_context(Crew(executor, build))
         length = int(np.clip(len(items) // (_TASKS_A_WORKER * crew.size), 1, _LONGEST_TASK))
         tasks = [items[start : start + length] for start in range(0, len(items), length)]
-        finished = crew.map(partial(_task, not isinstance(executor, ThreadPoolExecutor)), tasks)
+        finished = crew.map(_task, tasks)
         if sys.stderr.isatty() if options.progress is None else options.progress:
             from rich.console import Console
             from rich.progress import track
