@@ -53,6 +53,6 @@ def sample(job: Job) -> Sampled:
     sampled = latest[0]
     sampled.notes += notes
     if scouting is not None:
-        problems = (*sampled.diagnostics.problems, *scouting.doubts(sampled.statistics["lp"]))
+        problems = (*sampled.diagnostics.problems, *scouting.doubts(sampled.values, sampled.statistics["lp"]))
         sampled.diagnostics = replace(sampled.diagnostics, problems=problems)
     return sampled
