@@ -75,9 +75,8 @@ def main():
     parser.add_argument("--draws", type=int, default=100)
     options = parser.parse_args()
     warnings.simplefilter("ignore", cr.ConvergenceWarning)
-    print(
-        "| Case | kB a fit | Objects a fit | New threads | New open files | Leaks |\n|---|--:|--:|--:|--:|---|"
-    )
+    print("| Case | kB a fit | Objects a fit | New threads | New open files | Leaks |")
+    print("|---|--:|--:|--:|--:|---|")
     verdicts = []
     for name in options.cases:
         *held, threads, files = growth(CASES[name], options.fits, options.draws)

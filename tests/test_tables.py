@@ -396,7 +396,11 @@ def test_an_ordered_categorical_keeps_its_order_in_every_library():
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.lists(
-        st.sampled_from("1 10 0 -0 1.0 1.00 1.1 1.10 10.0 .5 0.5 +1 -1.0 1e1".split()), min_size=2, max_size=4
+        st.sampled_from(
+            ["1", "10", "0", "-0", "1.0", "1.00", "1.1", "1.10", "10.0", ".5", "0.5", "+1", "-1.0", "1e1"]
+        ),
+        min_size=2,
+        max_size=4,
     ),
     st.sampled_from([0, 10**9]),
 )

@@ -19,6 +19,7 @@ from credent.errors import DataError, ModelError, ShapeError
 from credent.graph.axes import PLAIN, Axes, Shape, broadcast
 from credent.graph.node import Node, as_node, data
 from credent.graph.structural import expand
+from credent.seeds import resolve_seed
 
 # A mean and a variance, as numbers or graph values.
 Moments = tuple[Any, Any]
@@ -302,6 +303,7 @@ class Distribution:
         if event and declared[-len(event) :] == event and (self.event_is_placed or declared != event):
             declared = declared[: -len(event)]
         batch, _ = broadcast([self.batch(), (declared, (PLAIN,) * len(declared))])
+        seed = resolve_seed(seed) if isinstance(seed, str | float | int) else seed
         draws = self.draw(np.random.default_rng(seed), as_shape(n, "The number of draws") + batch)
         return draws if draws.shape else draws.item()
 

@@ -46,16 +46,19 @@ class CrossValidation:
 
     @property
     def elpd(self) -> float:
+        """The expected log predictive density. `value` is the same."""
         return float(self.elpd_i.sum())
 
     @property
     def error(self) -> float:
+        """The standard error of `elpd`, which is also `se`."""
         return self.se
 
     value = elpd
 
     @property
     def ok(self) -> bool:
+        """Whether the result can be trusted. If not, `warning` says why."""
         return not self.warning
 
     @property

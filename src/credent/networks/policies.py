@@ -143,9 +143,8 @@ class Search:
         if not inside.isdisjoint(self.observed) or inside.intersection(self.open) - choices.keys():
             return stakes
         needed = {*self.observed, *(node for utility in apart for node in utility.scope)}
-        border = {node for utility in utilities for node in utility.scope}.union(
-            *map(self.parents.get, inside)
-        )
+        border = {node for utility in utilities for node in utility.scope}
+        border.update(parent for node in inside for parent in self.parents[node])
         while private := [
             node
             for node in border - inside - needed
@@ -153,7 +152,7 @@ class Search:
             and self.children[node] - stakes.summed - inside <= self.utilities.keys()
         ]:
             inside.update(private)
-            border.update(*map(self.parents.get, private))
+            border.update(parent for node in private for parent in self.parents[node])
         scope = tuple(self._in_order(border - inside))
         if math.prod(self.sizes[node] for node in scope) > _LARGEST_SUM:
             return stakes

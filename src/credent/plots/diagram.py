@@ -14,7 +14,6 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from rich.cells import cell_len
@@ -22,7 +21,7 @@ from rich.cells import cell_len
 from credent.errors import DataError
 from credent.plots import layout
 from credent.plots.markup import render, shortened, showable
-from credent.replacing import replacing
+from credent.replacing import path_of, replacing
 
 Shape = Literal["ellipse", "rounded", "box", "diamond"]
 
@@ -166,7 +165,7 @@ class Diagram:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write an .svg file, or an .html page that holds it. An old file is replaced only on success."""
-        suffix = Path(path).suffix.lower()
+        suffix = path_of(path).suffix.lower()
         if suffix in (".html", ".htm"):
             from credent.plots.page import Page, Section
 

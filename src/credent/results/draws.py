@@ -209,7 +209,7 @@ class Draws(Mapping[str, np.ndarray]):
         self._dropped = frozenset(variable.name for variable in listed if not variable.is_kept)
 
     def _variable(self, name: str) -> Variable:
-        if name not in self.variables:
+        if not isinstance(name, str) or name not in self.variables:
             raise unknown_name(name, list(self))
         if name in self._dropped:
             not_kept(name)

@@ -10,7 +10,8 @@ import numpy as np
 from credent import upward
 from credent.distributions import Beta, Dirichlet
 from credent.distributions.base import Distribution
-from credent.errors import ModelError, tails_of
+from credent.engines.runtime import single_threaded_blas
+from credent.errors import ModelError, require_type, tails_of
 from credent.language.statement import Statement
 from credent.results import predict, summary
 from credent.results.diagnostics import Diagnostics
@@ -44,6 +45,11 @@ class Estimate:
 
     def __float__(self) -> float:
         return self.value
+
+    def __str__(self) -> str:
+        if self.error == 0:
+            return f"{self.value:.10g} (exact)"
+        return f"{summary.rounded(self.value, self.error)} (error {self.error:.2g})"
 
     def __format__(self, spec: str) -> str:
         return format(self.value, spec) if spec else str(self)
@@ -187,9 +193,13 @@ class Posterior(Draws):
         """
         seeds = self._prediction_seeds.spawn(1)[0] if seed is None else seed_sequence(seed, "prediction")
         statement = self.statement("predict")
-        variables = predict.predict(
-            statement, self, inputs, keywords, given or {}, do or {}, np.random.default_rng(seeds)
-        )
+        given, do = ({} if values is None else values for values in (given, do))
+        require_type("given=", given, Mapping, "a dict by variable")
+        require_type("do=", do, Mapping, "a dict by variable")
+        with single_threaded_blas:
+            variables = predict.predict(
+                statement, self, inputs, keywords, given, do, np.random.default_rng(seeds)
+            )
         return Draws(variables, self._leading)
 
     def predictive_check(

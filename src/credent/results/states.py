@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credent.errors import ModelError
+from credent.errors import ModelError, tails_of
 from credent.graph.linearity import NoSuchForm
 from credent.language.markov import Markov
 from credent.planning import sequences
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.sequence_records import Filtered
 from credent.planning.sites import sites_of
-from credent.results.draws import Variable, tails_of
-from credent.results.empirical import from_draws
+from credent.results.draws import Variable
+from credent.results.empirical import from_draws, quantiles
 
 if TYPE_CHECKING:
     from credent.results.posterior import Posterior
@@ -32,12 +32,15 @@ class Beliefs:
     """A distribution for each time's state. Results are by (time, ...), as the sequence is."""
 
     def mean(self) -> np.ndarray:
+        """The mean of each element at each time."""
         raise NotImplementedError
 
     def var(self) -> np.ndarray:
+        """The variance of each element at each time."""
         raise NotImplementedError
 
     def sd(self) -> np.ndarray:
+        """The standard deviation of each element at each time."""
         return np.sqrt(self.var())
 
     def interval(self, prob: float = 0.95) -> Pair:
@@ -89,7 +92,7 @@ class _Drawn(Beliefs):
         return self._draws.var(axis=0, ddof=min(1, len(self._draws) - 1))
 
     def interval(self, prob: float = 0.95) -> Pair:
-        lower, upper = np.quantile(self._draws, tails_of(prob), axis=0)
+        lower, upper = quantiles(self._draws, tails_of(prob))
         return lower, upper
 
     def cov(self) -> np.ndarray:
@@ -161,6 +164,7 @@ class States:
 
     @property
     def times(self) -> np.ndarray:
+        """The labels of the times, or their positions from 0."""
         variable = self.post.variables[self.name]
         labels = variable.dimensions[0].labels
         return np.arange(variable.shape[0]) if labels is None else labels
@@ -216,10 +220,12 @@ class States:
 
     @cached_property
     def filtered(self) -> Beliefs:
+        """Each time's state, given the readings up to that time."""
         return self._beliefs(self._filter("Filtering"), lambda each, *in_full: each.filtered(*in_full))
 
     @cached_property
     def smoothed(self) -> Beliefs:
+        """Each time's state, given all the readings."""
         if self._record is not None:
             return self._beliefs(self._record, lambda each, *in_full: each.smoothed(*in_full))
         draws = self.post.variables[self.name].flat
