@@ -2,8 +2,10 @@
 
 import json
 import re
+import shutil
 import sqlite3
 from contextlib import closing, suppress
+from functools import partial
 
 import h5py
 import numpy as np
@@ -14,7 +16,8 @@ _TOKEN = re.compile(r"[\w.+-]+|\s+|.", re.DOTALL)
 _WORDS = [
     *"{}()[]<>\"';,|=%#&\\\0\n\x0c\xa0é٣²",
     *("/*", "//", "<!--", "]]>", "&#0;", "<a>", "</a>", "<a/>", "table", "default", "class", "0x10", "1_0"),
-    *("0", "1", "2", "-1", "-0", "0.5", "1e308", "1e999", "1e-320", "nan", "inf", "4000000", "9" * 5000),
+    *("0", "1", "2", "-1", "-0", "0.5", "1e308", "1e999", "1e-320", "nan", "inf"),
+    *("40000", "5000000", "9" * 5000),
 ]
 _VALUES = [
     *(None, True, False, 0, 1, 3, -1, 2.5, 10**9, 10**30, float("nan"), float("inf")),
@@ -84,22 +87,16 @@ def _json_changed(text, rng):
     return json.dumps(record), f"{way} became {new!r:.60}"
 
 
-def _edited_as_hdf5(edit):
+def rewritten(path, edit):
     """The result is well-formed HDF5 with a right checksum, so only the checks of its contents are left."""
+    with h5py.File(path, "r+") as file:
+        done = edit(file)
+    write_atomically(path, partial(shutil.copy, path))
+    return done
 
-    def spoil(path, rng):
-        done = []
 
-        def write(temporary):
-            temporary.write_bytes(path.read_bytes())
-            with h5py.File(temporary, "r+") as file:
-                done.append(edit(file, rng, path.with_name("beside")))
-
-        write_atomically(path, write)
-        return done[0]
-
-    spoil.__name__ = edit.__name__
-    return spoil
+def _edited_as_hdf5(edit):
+    return lambda path, rng: rewritten(path, lambda file: edit(file, rng, path.with_name("beside")))
 
 
 @_edited_as_hdf5

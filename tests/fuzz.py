@@ -53,6 +53,10 @@ def tables_of(model):
     return [table.tolist() for table in (*network.tables.values(), *(factor.table for factor in factors))]
 
 
+def entries_of(tables):
+    return sorted(np.hstack([np.ravel(table) for table in tables]))
+
+
 def network_case(folder, rng, suffix):
     text, path = rng.choice([SAMPLES, UNUSUAL])[suffix], folder / f"network.{suffix}"
     path.write_text(text)
@@ -67,10 +71,9 @@ def network_case(folder, rng, suffix):
     for table in (model if is_network else model.network).tables.values():
         assert table.min() >= 0 and np.allclose(table.sum(axis=-1), 1)
     numbers = damage.numbers_in(text), damage.numbers_in(path.read_text("utf-8", "replace"))
-    if is_zipped or numbers[0] == numbers[1] and text is SAMPLES[suffix]:
-        assert sorted(np.hstack(list(map(np.ravel, tables)))) == sorted(
-            np.hstack(list(map(np.ravel, original)))
-        )
+    # Damage that spares the numbers may rename or reorder, but it must not bring in other numbers.
+    if is_zipped or (numbers[0] == numbers[1] and text is SAMPLES[suffix]):
+        assert entries_of(tables) == entries_of(original)
     with suppress(cr.CredentError):
         str(model), str(model.query() if is_network else model.expected_utility())
     model.write(again := folder / f"again.{suffix}")

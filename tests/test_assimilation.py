@@ -6,6 +6,7 @@ import h5py
 import matplotlib
 import numpy as np
 import pytest
+from damage import rewritten
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
@@ -229,6 +230,18 @@ def test_faulty_files_are_refused(tmp_path):
     write_atomically(path, from_the_future)
     with pytest.raises(cr.DataError, match="newer Credent"):
         cr.assimilate(turning, resume=path)
+
+
+def test_a_saved_index_outside_its_matrix_is_not_followed(tmp_path):
+    from scipy.sparse import eye_array
+
+    def edit(file):
+        file["sparse/indices"][0] = 10**9
+
+    cr.assimilate(still, initial=np.eye(3), observe=eye_array(3), sd=1).save(tmp_path / "run.h5")
+    rewritten(tmp_path / "run.h5", edit)
+    with pytest.raises(cr.DataError, match="run.h5 cannot be read .*must be < 3"):
+        cr.assimilate(still, [1.0, 1.0, 1.0], resume=tmp_path / "run.h5")
 
 
 def spoiled(ensemble):

@@ -1,11 +1,16 @@
 """ArviZ's layout, and saving and loading."""
 
 import datetime as dt
+import re
+import shutil
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from damage import rewritten
 from released_models import RELEASED, model_with
 
 import credent as cr
@@ -192,3 +197,44 @@ def test_a_file_of_version_1_always_opens():
     expected = loaded["a"][..., 2] - loaded["b"]
     np.testing.assert_allclose(loaded.predict(NEW, seed=1)["centre"][..., 0], expected)
     assert "Method: nuts" in str(loaded)
+
+
+def test_whole_numbers_past_63_bits_are_kept_exactly(tmp_path):
+    problem = model_with()(x=[0, 1], group=np.array([1, 2**63 + 5], np.uint64))
+    problem.given(y=[0, 1]).fit(draws=4, seed=1).save(tmp_path / "fit.nc")
+    assert cr.load(tmp_path / "fit.nc").labels("a") == [1, 2**63 + 5]
+
+
+def in_record(old, new):
+    def edit(file):
+        assert re.search(old, record := file["credent"].attrs["record"])
+        file["credent"].attrs["record"] = re.sub(old, new, record, count=1)
+
+    return edit
+
+
+def draws_replaced(**options):
+    def edit(file):
+        del file["posterior/b"]
+        file.create_dataset("posterior/b", **{"shape": (2, 10), "dtype": "f8"} | options)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "reason"),
+    [
+        ("posterior", draws_replaced(), "does not hold the values of posterior/b"),
+        ("posterior", draws_replaced(external=[("beside", 0, 160)]), "does not hold the values"),
+        ("posterior", draws_replaced(shape=(10, 2)), r"shape \(10, 2\), where \(2, 10\) is expected"),
+        ("posterior", lambda file: file.update(more=h5py.ExternalLink("beside", "/")), "more is a link"),
+        ("posterior", in_record(r'("stored_as": "b".*?"type": )"<f8"', r'\1"<i8"'), "would change"),
+        ("posterior", in_record('"chains": 2', '"chains": [2]'), "Expected `int`.*chains"),
+        ("formula", in_record(r'"scale": \d', '"scale": 7'), "does not give the columns that were fitted"),
+    ],
+)
+def test_wrong_contents_under_a_right_checksum_are_refused(tmp_path, name, edit, reason):
+    path = Path(shutil.copy(RELEASED / f"{name}_v1.nc", tmp_path))
+    rewritten(path, edit)
+    with pytest.raises(cr.DataError, match=f"{name}_v1.nc cannot be read .*{reason}"):
+        cr.load(path)

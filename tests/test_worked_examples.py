@@ -85,7 +85,7 @@ def test_real_polls_pass_the_checks_and_follow_their_average():
     post = polls(days=days, day=day, pollster=table["org"], size=size).given(count=counts).fit(seed=1)
     assert len(table) == 239 and post.diagnostics.ok
     lower, upper = post.predict(seed=1).interval("count", 0.95)
-    assert 0.9 < np.mean((lower <= counts) & (counts <= upper))
+    assert np.mean((lower <= counts) & (counts <= upper)) > 0.9
 
 
 def test_letter_pairs_of_a_long_text():

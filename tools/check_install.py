@@ -23,6 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TABLE = ROOT / "examples" / "life_expectancy.csv"
 FORMULA = "life_expectancy ~ center(year) + (center(year) | country)"
+FIT = ("fit", FORMULA, TABLE, "--seed", 1, "--report", "fit.html", "--save", "fit.nc")
 NETWORK = """variable Ill { type discrete [2] { yes, no }; } variable Test { type discrete [2] { pos, neg }; }
 probability (Ill) { table 0.05 0.95; } probability (Test | Ill) { (yes) 0.99 0.01; (no) 0.03 0.97; }"""
 # The prior is so wide that the posterior means are those of least squares.
@@ -109,7 +110,7 @@ def main_job(scripts: Path, work: Path, env: dict[str, str]) -> None:
         return run(scripts / "credent", *arguments, cwd=work, env=env)
 
     work.mkdir()
-    printed = credent("fit", FORMULA, TABLE, "--seed", 1, "--report", "fit.html", "--save", "fit.nc")
+    printed = credent(*FIT)
     require("Checks passed" in printed, f"The fit printed:\n{printed}")
     require("Checks passed" in (work / "fit.html").read_text("utf-8"), "The report has no verdict.")
     (work / "new.csv").write_text("country,year\nPeru,2010\n")
@@ -130,16 +131,7 @@ def check(python: str, source: list[object], scratch: Path, is_homeless_too: boo
             if is_homeless_too:
                 # No folder can be made inside a file, even by root.
                 homeless = user_environment(work / "new.csv", scratch)
-                run(
-                    install / "bin" / "credent",
-                    "fit",
-                    FORMULA,
-                    TABLE,
-                    "--report",
-                    "a.html",
-                    cwd=work,
-                    env=homeless,
-                )
+                run(install / "bin" / "credent", *FIT, cwd=work, env=homeless)
     print(f"Python {python}: the main job runs from {' '.join(map(str, source))}", flush=True)
 
 

@@ -185,7 +185,7 @@ def _table_of(table: Any, keywords: Mapping[str, Any]) -> Any:
 
 
 def _require_same_inputs(formula: Formula, inputs: Mapping[str, Any]) -> None:
-    """The fingerprint checks the model on the saved inputs, and this the recipe that turns rows into inputs."""
+    """The fingerprint checks the model on the saved inputs. This checks the recipe that makes the inputs."""
     for name, again in formula.recipe.inputs(formula.columns, length_of(formula.columns)).items():
         if isinstance(again, np.ndarray):
             saved = inputs[name].values

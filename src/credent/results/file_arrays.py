@@ -12,7 +12,7 @@ from credent.results.checked_file import Contents, require_shape
 _LARGEST_INLINE = 64
 
 
-def restored(plain: np.ndarray, type_: str) -> np.ndarray:
+def restored(plain: np.ndarray, type_: str | None) -> np.ndarray:
     """An array as it was before it was stored. A type that would change a value is refused."""
     dtype = np.dtype(type_)
     if dtype.kind not in ("OU" if plain.dtype.kind == "O" else "biufMmOU" if not plain.size else "biufMmO"):

@@ -13,7 +13,8 @@ from credent.results.diagnostics import Diagnostics
 from credent.results.posterior import Estimate
 
 # These are checked by `ArrayReader`, which reads them.
-Array = Input = dict[str, Any]
+Array = dict[str, Any]
+Input = dict[str, Any]
 
 
 class AxisEntry(TypedDict):

@@ -198,7 +198,7 @@ def _read(contents: Contents) -> Posterior:
         observed = origin.observations[entry["name"]] if entry["role"] == "observed" else None
         draws = _saved_draws(entry, observed, runs, contents, arrays)
         variables[entry["name"]] = _read_variable(entry, draws, observed, arrays)
-    options = {"draws": record["draws"]} | record.get("options", {})
+    options: dict[str, Any] = {"draws": record["draws"]} | record.get("options", {})
     return Posterior(
         variables,
         *runs,

@@ -75,8 +75,6 @@ def read(text: str, draft: Draft, for_pyagrum: bool | None) -> None:
     sizes = numbers.whole(count, "the numbers of states", 1)
     if sum(sizes) > _MOST_STATES:
         raise draft.error(1, f"the variables have more states in all than the limit of {_MOST_STATES:,}.")
-    for node, size in enumerate(sizes):
-        draft.declare(str(node), list(map(str, range(size))), 1 + node)
     scopes = []
     for factor in range(numbers.whole(1, "the number of tables", 1)[0]):
         what = f"the variables of table {factor}"
@@ -98,6 +96,9 @@ def read(text: str, draft: Draft, for_pyagrum: bool | None) -> None:
             )
         draft.factors.append((tuple(map(str, scope)), table.reshape(shape)))
     numbers.finish()
+    # A few digits can ask for millions of names, so these wait until the file has proved sound.
+    for node, size in enumerate(sizes):
+        draft.declare(str(node), list(map(str, range(size))), 1 + node)
     if is_directed:
         is_conditional = [_is_conditional(table) for _, table in draft.factors]
         if all(is_conditional):
