@@ -18,7 +18,7 @@ def quantiles(draws: np.ndarray, probabilities: Any, method: Any = "linear") -> 
     columns = draws.reshape(len(draws), -1)
 
     def of_block(block: slice) -> np.ndarray:
-        ordered = np.ascontiguousarray((columns[:, block] * 1).T)
+        ordered = np.array(columns[:, block].T, np.promote_types(columns.dtype, np.int64), order="C")
         ordered.sort()
         # Where the quantiles lie is the same for every column, so NumPy's rule is applied to the ranks.
         place = np.quantile(np.arange(len(columns)), probabilities, method=method)

@@ -22,7 +22,7 @@ _SEPARATORS = "\t;|,"
 # The csv module would give these as one empty cell, which in a table of one column is a missing value.
 _LINES_OF_SPACES = re.compile(rb"\n +(?=\n|\Z)")
 # Below this many bytes, importing Arrow takes longer than it saves.
-_BULK = 3_000_000
+_BULK = 1_000_000
 
 
 class DelimitedText(Grid):
