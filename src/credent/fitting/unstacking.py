@@ -20,14 +20,7 @@ from credent.results.draws import Variable, dropped, variables_of
 
 def options_for(stacking: Stacking, options: Options) -> Options:
     """To keep a variable, the fit keeps its stack."""
-    if options.keep is None:
-        return options
-    found = dict.fromkeys(
-        stacking.parts[name].stack if name in stacking.parts else name for name in options.keep
-    )
-    return replace(
-        options, keep=tuple(name for name in found if name in stacking.statement.joint.declarations)
-    )
+    return replace(options, keep=stacking.names_for(options.keep or ()) or None)
 
 
 def _part_of(draws: Callable[[], np.ndarray], span: slice, shape: tuple[int, ...]) -> np.ndarray:
@@ -60,29 +53,16 @@ def declared_variables(
         if declared.role == "constant" or (declared.role == "observed" and seen[name].missing is None):
             continue
         if (part := stacking.parts.get(name)) is None:
-            own = stacked[name]
-            variables[name] = replace(
-                own, role=declared.role, is_summarised=declared.is_summarised and own.is_kept
-            )
-            continue
-        variables[name] = member = _member(declared, stacked[part.stack], part)
-        if keep is not None and name not in wanted:
-            variables[name] = dropped(member, member.two_draws or partial(_ends, member))
+            own = replace(stacked[name], role=declared.role, is_summarised=declared.is_summarised)
+        else:
+            own = _member(declared, stacked[part.stack], part)
+        is_kept = keep is None or name in wanted
+        variables[name] = own if is_kept else dropped(own, own.two_draws or partial(_ends, own))
     return variables
 
 
 def _ends(variable: Variable) -> np.ndarray:
     return variable.flat[[0, -1]]
-
-
-def stacked_draws(stacking: Stacking, name: str, draws_of: Callable[[str], np.ndarray]) -> np.ndarray:
-    """The draws of one of the stacked model's variables, from those of the declared ones."""
-    if name not in stacking.members:
-        return draws_of(name)
-    parts = [draws.reshape(len(draws), -1) for draws in map(draws_of, stacking.members[name])]
-    count = max(map(len, parts))
-    whole = np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in parts])
-    return whole.reshape(count, *stacking.statement.variable(name).shape)
 
 
 def _renamed(stacking: Stacking, text: str) -> str:

@@ -6,7 +6,7 @@ becomes a `Markov` sequence. The planner's rules then see what they would have s
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
@@ -67,6 +67,20 @@ class Stacking:
         """The names in each stack, in order."""
         by_stack = groupby(self.parts, lambda name: self.parts[name].stack)
         return {stack: list(names) for stack, names in by_stack}
+
+    def draws(self, name: str, draws_of: Callable[[str], np.ndarray]) -> np.ndarray:
+        """The draws of a name in the stacked model, from those of the declared names."""
+        if name not in self.members:
+            return draws_of(name)
+        parts = [draws.reshape(len(draws), -1) for draws in map(draws_of, self.members[name])]
+        count = max(map(len, parts))
+        whole = np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in parts])
+        return whole.reshape(count, *self.statement.variable(name).shape)
+
+    def names_for(self, declared: Iterable[str]) -> list[str]:
+        """The names in the stacked model that hold these. It has none for a constant."""
+        found = dict.fromkeys(self.parts[name].stack if name in self.parts else name for name in declared)
+        return [name for name in found if name in self.statement.joint.declarations]
 
     def in_words(self) -> list[str]:
         return [f"Stacked into arrays: {listed(self.members)}."] if self.members else []
