@@ -12,7 +12,7 @@ from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
 from credent.planning.one_number import OneNumber, as_one_number
 from credent.planning.recurrences import LARGEST_GAUSSIAN_BLOCK
-from credent.planning.shrinkage import jumping
+from credent.planning.shrinkage import best_sampled, jumping
 from credent.planning.sites import Site, Sites, sites_of
 from credent.planning.stacking import Stacking, stacked
 
@@ -60,7 +60,7 @@ def _rewritten(original: Sites, method: str, rewrite: bool, device: str) -> Site
     if device == "gpu":
         return plan.prepare_for_gpu(original)
     if method == "auto":
-        return plan.solve(original, kept=jumping(original))
+        return plan.solve(original, kept=best_sampled(original))
     return {"nuts": plan.prepare_for_nuts, "gibbs": plan.prepare_for_gibbs}.get(method, plan.solve)(original)
 
 
