@@ -1,124 +1,34 @@
-"""Every sampler and every rewrite, as a small model on which it runs, with the two checks of each.
+"""Every sampler and every rewrite, as a small model on which it runs.
 
 The quick tests and `long_calibration.py` share this table. Where it can, a case has data that take only a few
 values, as Geweke's test then runs thousands of chains on a few fits.
 """
 
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from unittest import mock
-
 import numpy as np
+from calibration_checks import SHORT, Case
 from geweke import (
     Proposing,
     Redrawing,
     Sharing,
     Stepping,
-    findings_among,
-    fit_together,
-    geweke,
-    log_likelihood,
 )
 
 import credent as cr
-from credent.calibration.ranks import LIKELIHOOD
-from credent.fitting import by_metropolis
+from credent.fitting.strategy import strategy_of
+from credent.graph.node import ancestors
 from credent.planning.coordinate_names import coordinates_in_words
+from credent.planning.increments import Increments
 from credent.planning.nesting import anchors_of
+from credent.planning.plan import solve
 from credent.planning.sites import sites_of
 from credent.planning.target import target_of
-
-# At a scale of 1: simulations, Geweke's chains where each step needs a fit, and where fits are shared.
-SIMULATIONS, CHAINS, CHEAP_CHAINS = 5, 3, 200
-# The checks ask nothing of a fit's own verdict, so short fits serve.
-_SHORT = {"chains": 2, "draws": 200, "repair": False, "threads": 1}
-
-# The user's proposals are drawn in NumPy, and the small model that has them forgets its start long before this.
-_shorter_warm_up = mock.patch.object(by_metropolis, "_WARM_UP_SWEEPS", 30)
-
-
-@dataclass(frozen=True)
-class Case:
-    model: Callable
-    # Phrases of `explain()`, which show that the case runs what it is meant to.
-    plan: tuple[str, ...]
-    transition: type
-    has_few_outcomes: bool
-    options: dict
-    inputs: dict = field(default_factory=dict)
-    # Which elements of y are missing.
-    gaps: tuple = ()
-    # What else a fit must show, where `explain()` is silent.
-    shows: Callable = lambda post: True
-
-    def problem(self, seed=0):
-        problem = cr.model(self.model)(**self.inputs)
-        y = problem.simulate(1, seed=seed)["y"][0].astype(float)
-        y.flat[list(self.gaps)] = np.nan
-        return problem.given(y=y)
-
-    @_shorter_warm_up
-    def assert_plan(self):
-        post = self.problem().fit(**self.options, seed=0)
-        for phrase in self.plan:
-            assert phrase in post.explain(), post.explain()
-        assert self.shows(post)
-
-    @_shorter_warm_up
-    def calibration(self, scale, false_alarm_rate, seed):
-        """Findings by quantity."""
-        count = round(SIMULATIONS * scale)
-        if self.transition is Sharing:
-            return self._calibration_together(5 * count, false_alarm_rate, seed)
-        result = cr.calibrate(
-            self.problem(), simulations=count, false_alarm_rate=false_alarm_rate, seed=seed, **self.options
-        )
-        assert not result.errors, result
-        return result.findings
-
-    def _calibration_together(self, count, false_alarm_rate, seed):
-        problem = self.problem()
-        truth, options = problem.simulate(count, seed=seed), self.options
-        fits = fit_together([problem.given(y=y)._statement for y in truth["y"]], options, seed)
-        # Ten draws apart, those of a posterior this small are as good as independent.
-        draws = {name: np.stack([each[name][:, ::10] for each in fits]) for name in fits[0]}
-        rows = {
-            name: np.concatenate([truth[name][:, None], own.reshape(count, -1, *own.shape[3:])], axis=1)
-            for name, own in draws.items()
-        }
-        flat = {name: np.concatenate(own) for name, own in rows.items()}
-        flat["y"] = np.repeat(truth["y"], len(next(iter(flat.values()))) // count, axis=0)
-        rows[LIKELIHOOD] = log_likelihood(problem._statement, flat).reshape(count, -1)
-        return findings_among(rows, false_alarm_rate, np.random.default_rng(seed))
-
-    @_shorter_warm_up
-    def geweke(self, scale, false_alarm_rate, seed):
-        """Findings by quantity."""
-        chains, steps = (CHEAP_CHAINS, 4) if self.has_few_outcomes else (CHAINS, 2)
-        # Where a fit's draws are the transitions, a long fit serves more chains.
-        is_pooled = self.has_few_outcomes and self.transition is Redrawing
-        options = self.options | ({"draws": 2000} if is_pooled else {})
-
-        def transition_for(problem, rng):
-            return self.transition(problem, options, rng)
-
-        with warnings.catch_warnings(action="ignore", category=cr.ConvergenceWarning):
-            return geweke(
-                self.problem(), transition_for, round(chains * scale), steps, false_alarm_rate, seed
-            )
-
-
-def faults_in(findings):
-    return {str(quantity): found.fault for quantity, found in findings.items() if found.fault}
-
 
 CASES: dict[str, Case] = {}
 
 
 def case(*plan, by=Stepping, few=True, name=None, fit=None, **details):
     def add(model):
-        CASES[name or model.__name__] = Case(model, plan, by, few, _SHORT | (fit or {}), **details)
+        CASES[name or model.__name__] = Case(model, plan, by, few, SHORT | (fit or {}), **details)
         return model
 
     return add
@@ -191,7 +101,7 @@ def nuts_retaken_steps(m):
 def many_fits(m, dose):
     m.level = cr.Normal(0, sd=1)
     m.slope = cr.Gamma(3, rate=3)
-    m.y = cr.Binomial(2, logit=m.level + m.slope * dose)
+    m.y = cr.Bernoulli(logit=2 * (m.level + m.slope * dose))
 
 
 @case("Metropolis from a grid: share", by=Redrawing)
@@ -235,7 +145,7 @@ def gibbs_conjugate(m):
     m.weights = cr.Dirichlet([0.7, 2, 1])
     m.chance = cr.Beta([0.8, 2, 4], [3, 2, 0.8])
     m.label = cr.Categorical(m.weights, shape=2)
-    m.y = cr.Binomial(2, m.chance[m.label])
+    m.y = cr.Bernoulli(m.chance[m.label])
 
 
 @case(
@@ -404,7 +314,7 @@ def mixture(m):
     m.share = cr.Beta(2, 2)
     m.gap = cr.Gamma(4, rate=2)
     m.label = cr.Bernoulli(m.share, shape=2)
-    m.y = cr.Binomial(2, logit=m.gap * (2 * m.label - 1))
+    m.y = cr.Bernoulli(logit=m.gap * (2 * m.label - 1))
 
 
 @case("The 48 rows of y are merged", few=False, inputs={"x": np.tile([-1.0, 0.0, 1.0], 16)}, gaps=(5,))
@@ -436,6 +346,16 @@ def hidden_states(m):
         cr.Bernoulli(0.3), lambda before: cr.Bernoulli(np.where(before, m.stay, 1 - m.stay)), steps=3
     )
     m.y = cr.Bernoulli(logit=m.signal * (2 * m.state - 1))
+
+
+@case("forward algorithm", few=False)
+def repeated_histories(m):
+    m.survival = cr.Beta(4, 2)
+    m.sighting = cr.Beta(3, 2)
+    m.alive = cr.Markov(
+        cr.Bernoulli(0.8, shape=20), lambda before: cr.Bernoulli(before * m.survival), steps=3
+    )
+    m.y = cr.Bernoulli(m.alive * m.sighting)
 
 
 @case("Kalman filter", few=False, gaps=(3, 4))
@@ -475,14 +395,23 @@ def centred_effects(m):
     m.level = cr.Normal(0, sd=1)
     m.scale = cr.HalfNormal(sd=1.5)
     m.effect = cr.StudentT(6, m.level, scale=m.scale, shape=2)
-    m.y = cr.Binomial(2, logit=m.effect)
+    m.y = cr.Bernoulli(logit=3 * m.effect)
 
 
 @case(RECENTRED + "state")
 def centred_sequence(m):
     m.step = cr.Gamma(4, rate=5)
     m.state = cr.Markov(cr.Normal(0, sd=1), lambda before: cr.Normal(0.8 * before, sd=m.step), steps=3)
-    m.y = cr.Bernoulli(logit=2 * m.state)
+    m.y = cr.Bernoulli(logit=2 * (m.state[1:] + m.state[:-1] / 2))
+
+
+@case(
+    RECENTRED + "steps", shows=lambda post: type(solve(_sites(post)).latents[-1].distribution) is Increments
+)
+def centred_running_total(m):
+    m.scale = cr.Gamma(4, rate=8)
+    m.steps = cr.Normal(0, sd=m.scale, shape=8)
+    m.y = cr.Bernoulli(logit=2 * np.cumsum(m.steps)[[2, 7]])
 
 
 def _sites(post):
@@ -499,7 +428,7 @@ def effects_with_an_intercept(m):
     m.level = cr.Normal(0, sd=1.5)
     m.scale = cr.HalfNormal(sd=1.5)
     m.effect = cr.Normal(0, sd=m.scale, shape=2)
-    m.y = cr.Binomial(2, logit=m.level + m.effect)
+    m.y = cr.Bernoulli(logit=3 * (m.level + m.effect))
 
 
 @case(
@@ -520,7 +449,7 @@ def centred_vectors(m):
     m.scales = cr.Gamma(4, rate=3, shape=2)
     m.correlation = cr.LKJ(2, 3)
     m.effect = cr.MultivariateNormal(np.zeros((2, 2)), cov=m.scales[:, None] * m.correlation * m.scales)
-    m.y = cr.Binomial(2, logit=m.effect[:, 0] - m.effect[:, 1])
+    m.y = cr.Bernoulli(logit=2 * (m.effect[:, 0] - m.effect[:, 1]))
 
 
 # Coefficients with scales of their own
@@ -534,7 +463,7 @@ def horseshoe(m, x):
     m.overall = cr.HalfNormal(sd=1)
     m.own = cr.HalfCauchy(scale=1, shape=3)
     m.slopes = cr.Normal(0, sd=m.overall * m.own)
-    m.y = cr.Binomial(2, logit=x @ m.slopes)
+    m.y = cr.Bernoulli(logit=2 * x @ m.slopes)
 
 
 @case(JUMPS, inputs={"x": _COLUMNS})
@@ -542,7 +471,7 @@ def spike_and_slab(m, x):
     m.share = cr.Beta(2, 2)
     m.included = cr.Bernoulli(m.share, shape=3)
     m.slab = cr.Normal(0.5, sd=2, shape=3)
-    m.y = cr.Binomial(2, logit=x @ (m.included * m.slab))
+    m.y = cr.Bernoulli(logit=2 * x @ (m.included * m.slab))
 
 
 @case(JUMPS, few=False, inputs={"x": np.sin(np.arange(72.0) ** 2).reshape(12, 6)})
@@ -557,7 +486,7 @@ def horseshoe_with_noise(m, x):
 def scale_written_as_a_product(m):
     m.own = cr.Gamma(2, rate=1, shape=2)
     m.score = cr.Normal(0, sd=1, shape=2)
-    m.y = cr.Binomial(2, logit=m.score * m.own)
+    m.y = cr.Bernoulli(logit=2 * m.score * m.own)
 
 
 # Known matrices with unknown weights
@@ -570,7 +499,7 @@ def diagonal_prior(m):
     m.tie = cr.Beta(3, 2)
     m.scale = cr.Gamma(6, rate=4)
     m.area = cr.MultivariateNormal(np.zeros(6), precision=(2 * np.eye(6) - m.tie * _RING) / m.scale**2)
-    m.y = cr.Binomial(2, logit=m.area[:2])
+    m.y = cr.Bernoulli(logit=2 * m.area[:2])
 
 
 @case("is made diagonal", few=False)
@@ -580,6 +509,26 @@ def diagonal_likelihood(m):
     m.y = cr.MultivariateNormal(
         np.zeros(6), cov=m.shared**2 * (2 * np.eye(6) + _RING) + m.noise**2 * np.eye(6)
     )
+
+
+@case(
+    "covariance is added",
+    few=False,
+    gaps=(4,),
+    inputs={"distances": np.abs(np.arange(24.0)[:, None] - np.arange(24))},
+)
+def process_under_noise(m, distances):
+    m.reach = cr.Gamma(4, rate=1)
+    m.noise = cr.Gamma(6, rate=10)
+    m.curve = cr.MultivariateNormal(0, cov=np.exp(-distances / m.reach))
+    m.y = cr.Normal(m.curve, sd=m.noise)
+
+
+@case("16 vectors of y are reduced to", few=False)
+def factor_scores(m):
+    m.loadings = cr.Gamma(4, rate=4, shape=(1, 3))
+    m.score = cr.Normal(0, sd=1, shape=(16, 1))
+    m.y = cr.Normal(m.score @ m.loadings, sd=0.7)
 
 
 # Python loops. The sampler knows these variables by other names, so Geweke's test takes its draws.
@@ -604,3 +553,18 @@ def loop_of_states(m):
     for at in range(1, LOOP):
         setattr(m, f"state{at}", cr.StudentT(6, 0.9 * getattr(m, f"state{at - 1}"), scale=m.step))
     m.y = cr.Binomial(3, logit=getattr(m, f"state{LOOP - 1}"))
+
+
+def _has_a_running_total(post):
+    (likelihood,) = strategy_of(post.problem(), post.options).sites.likelihoods
+    return any(node.op == "cumsum" for node in ancestors(likelihood.distribution.nodes()))
+
+
+@case("Stacked into arrays", by=Redrawing, few=False, shows=_has_a_running_total)
+def loop_that_carries_a_value(m):
+    level, levels = 0, []
+    for at in range(2 * LOOP):
+        setattr(m, f"step{at}", cr.Normal(0, sd=0.3))
+        level = level + getattr(m, f"step{at}")
+        levels.append(level)
+    m.y = cr.Bernoulli(logit=np.stack(levels))

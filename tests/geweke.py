@@ -47,7 +47,7 @@ def spy(owner, name):
 
 
 def positions_at(values, sites, values_at):
-    """The sampler's coordinates of some values. Learned centring has no inverse, so Newton's method finds it."""
+    """The sampler's coordinates of some values, by Newton's method, as learned centring has no inverse."""
     discrete = [site.value for site in sites.latents if site.distribution.support.discrete]
     free = [free_coordinates(site, sites) for site in sites.latents if not site.distribution.support.discrete]
     count, size = len(next(iter(values.values()))), sum(node.size for node in free)
@@ -91,7 +91,7 @@ class Redrawing:
 
 
 class Stepping:
-    """The chains of NUTS, Gibbs, both in turn, or adaptive Metropolis. What the planner removed is drawn back."""
+    """NUTS, Gibbs, both in turn, or adaptive Metropolis. What the planner removed is drawn back."""
 
     def __init__(self, problem, options, rng):
         self._rng = rng
@@ -234,7 +234,7 @@ def _with_new_data(statement, state, rng):
 
 
 def geweke(problem, transition_for, chains, steps, false_alarm_rate, seed):
-    """Findings by quantity. `transition_for(problem, rng)` gives what moves states under that problem's data."""
+    """Findings by quantity. `transition_for(problem, rng)` gives what moves states under its data."""
     statement, rng = problem._statement, np.random.default_rng(seed)
     gaps = {name: np.isnan(seen.values) for name, seen in statement.observations.items()}
 

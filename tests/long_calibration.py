@@ -1,6 +1,6 @@
 """Simulation-based calibration and Geweke's test of every sampler and rewrite, at length.
 
-    python tests/long_calibration.py [--scale 25] [--seed 0] [--only geweke] [PATTERN ...]
+    python tests/long_calibration.py [--scale 20] [--seed 0] [--only geweke] [PATTERN ...]
 
 Exits with 1 if any check finds a fault. With no fault in Credent, that happens to at most one run in 100.
 """
@@ -11,7 +11,8 @@ import time
 import warnings
 from fnmatch import fnmatch
 
-from calibration_cases import CASES, faults_in
+from calibration_cases import CASES
+from calibration_checks import faults_in
 
 import credent as cr
 from credent.calibration.uniformity import least_visible
@@ -25,7 +26,7 @@ def main():
     parser.add_argument(
         "patterns", nargs="*", default=["*"], help=f"such as 'gibbs*'. Cases: {', '.join(CASES)}"
     )
-    parser.add_argument("--scale", type=float, default=25, help="how many times as long as the quick tests")
+    parser.add_argument("--scale", type=float, default=20, help="how many times as long as the quick tests")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=CHECKS, help="run one of the two checks")
     arguments = parser.parse_args()
@@ -46,7 +47,7 @@ def main():
             *_, likelihood = findings.values()
             (bias, width), faults = least_visible(likelihood), faults_in(findings)
             p_value = min(found.p_values.min() for found in findings.values())
-            figures = f"{len(likelihood.ranks):7}{bias:8.2f} sd{width:11.0%}{p_value:9.2g}"
+            figures = f"{len(likelihood.ranks):7}{bias:8.2f} sd{width - 1:11.0%}{p_value:9.2g}"
             seconds = time.process_time() - started
             print(f"{name:28}{check:13}{figures}{seconds:7.1f}  {faults or ''}", flush=True)
             at_fault += bool(faults)

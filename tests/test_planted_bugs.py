@@ -4,18 +4,20 @@ import math
 from dataclasses import replace
 
 import pytest
-from calibration_cases import CASES, faults_in
+from calibration_cases import CASES
+from calibration_checks import faults_in
 
 import credent as cr
 from credent.compiler.program import Program
 from credent.distributions.support import Interval
+from credent.engines import gibbs_chains
 from credent.fitting import hastings
 from credent.graph.node import data
 from credent.planning.centring import Centred
 from credent.planning.groups import Groups
 
 FALSE_ALARM_RATE = 0.001
-# A variance's relative error is about sqrt(2 / n), so an error of 1% takes about a million comparisons to see.
+# A variance's relative error is about sqrt(2 / n), so seeing 1% takes about a million comparisons.
 WIDE = 25_000
 
 
@@ -109,6 +111,8 @@ PLANTED = {
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_check_fails_with_the_bug_and_passes_without(name, seed, monkeypatch):
+    # Geweke's chains start in the posterior, so a warm-up of the wide model would only cost time.
+    monkeypatch.setattr(gibbs_chains, "_WARM_UP", 1)
     plant, check, scale, fault = PLANTED[name]
     assert not faults_in(check(scale, FALSE_ALARM_RATE, seed))
     plant(monkeypatch)

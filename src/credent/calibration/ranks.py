@@ -35,7 +35,7 @@ def _margin(rows: np.ndarray, unit: float) -> np.ndarray:
 
 @np.errstate(over="ignore")
 def fractional_ranks(rows: np.ndarray, unit: float, rng: np.random.Generator) -> np.ndarray:
-    """By (..., element). The truth falls at random within its rank and any ties, so these are uniform on 0 to 1.
+    """By (..., element). The truth falls at random within its rank and ties, to be uniform on 0 to 1.
 
     Rounding errors are taken to be relative to a value, or to `unit` if that is larger.
     """

@@ -52,7 +52,7 @@ class Calibration:
 
     problems: a sentence for each reason why it is not `ok`.
     methods: how many fits each method made.
-    faults: for each variable at fault, or "log likelihood": "biased", "too narrow", "too wide" or "misshapen".
+    faults: by variable, or "log likelihood": "biased", "too narrow", "too wide" or "misshapen".
     ranks: for each quantity, the truth's ranks from 0 to 1, by (simulation that was fitted, element).
     findings: for each quantity, its ranks and what the tests make of them.
     failed: by the number of a simulation, why its fit failed its own checks. Such fits are ranked too.
@@ -87,7 +87,7 @@ class Calibration:
 
     @property
     def ok(self) -> bool:
-        """Whether no quantity is at fault, every data set was fitted, and nine fits in ten passed their checks."""
+        """Whether nothing is at fault, every data set was fitted, and nine fits in ten passed checks."""
         return not self.problems
 
     def _names(self, quantity: Quantity) -> Sequence[str]:
@@ -115,7 +115,8 @@ class Calibration:
 
     def _counted(self, reasons: Mapping[int, str], what: str) -> Iterator[str]:
         for number in list(reasons)[:1]:
-            yield f"{len(reasons):,} of the {self.simulations:,} {what}. In simulation {number}: {reasons[number]}"
+            count = f"{len(reasons):,} of the {self.simulations:,}"
+            yield f"{count} {what}. In simulation {number}: {reasons[number]}"
 
     def _unfitted(self) -> Iterator[str]:
         return self._counted(self.errors, "data sets could not be drawn or fitted, and have no ranks")
@@ -130,12 +131,15 @@ class Calibration:
         lines += [f"- {problem}" for problem in self.problems]
         lines += [note for note in self._failing() if note not in self.problems]
         bias, width = least_visible(self.findings[Quantity(LIKELIHOOD, LIKELIHOOD)])
-        reach = f" A bias under {bias:.2f} sd, or a width within {width:.0%}, may go unseen." * self.ok
+        reach = (
+            f" A bias under {bias:.2f} sd, or a width off by a factor under {width:.2f}, may go unseen."
+            * self.ok
+        )
         alarms = f"A correct fit is found at fault at most {100 * self.false_alarm_rate:g}% of the time."
         return "\n".join([*lines, alarms + reach])
 
     def _in_order(self) -> list[Quantity]:
-        return sorted(self.findings, key=lambda quantity: not self.findings[quantity].fault)
+        return sorted(self.findings, key=lambda q: (not self.findings[q].fault, q.kind != LIKELIHOOD))
 
     def __str__(self) -> str:
         rows = [["", "bias", "width", "coverage", "p", "fault"]]
@@ -162,7 +166,7 @@ class Calibration:
         return pd.concat([table(*pair) for pair in self.findings.items()])
 
     def plot(self, *names: str) -> "Figure":
-        """How far the ranks' distribution is from uniform, for these variables or else the first few quantities."""
+        """How far the ranks are from uniform, for these variables, or by default the faults and a few more."""
         from credent.calibration.plot import figure
 
         known = list(dict.fromkeys(quantity.variable for quantity in self.findings))

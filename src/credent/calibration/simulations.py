@@ -16,7 +16,7 @@ from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.fitting.problem import Problem
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, data, variables_in
-from credent.language.simulate import simulate
+from credent.language.simulate import Values, simulate
 from credent.language.statement import Statement
 from credent.many.dispatch import Worker, dispatch
 from credent.many.subject import options_from
@@ -48,8 +48,8 @@ def _require_drawable(statement: Statement) -> None:
 
 def _gaps(statement: Statement, observe: str | Iterable[str] | None) -> dict[str, np.ndarray]:
     """For each observed variable, where it is missing, in the shape of its observations."""
-    names = [observe] if isinstance(observe, str) or not isinstance(observe, Iterable) else list(observe)
-    names = [] if observe is None else names
+    is_several = isinstance(observe, Iterable) and not isinstance(observe, str)
+    names: list[Any] = [] if observe is None else list(observe) if is_several else [observe]
     if isinstance(observe, Mapping) or not all(isinstance(name, str) for name in names):
         raise ModelError(
             'observe= takes the names of variables, as in observe="y". Values go to .given(...).'
@@ -88,7 +88,8 @@ class _Simulator(Worker):
         statement, self._gaps = model(), gaps
         # NaN throughout passes every check of the data, and still says how often a variable is repeated.
         self._statement = statement.given({name: np.full(gap.shape, np.nan) for name, gap in gaps.items()})
-        self._variables = variables_of(self._statement, {}.__getitem__, is_posterior=False)
+        no_draws: Values = {}
+        self._variables = variables_of(self._statement, no_draws.__getitem__, is_posterior=False)
         self._ranked = {
             name: np.flatnonzero(gaps[name]) if name in gaps else variable.unknown_places
             for name, variable in self._variables.items()
@@ -98,7 +99,7 @@ class _Simulator(Worker):
         self._ranked = {name: places for name, places in self._ranked.items() if len(places)}
         if not self._ranked:
             raise ModelError(
-                "Every variable is observed, so there is nothing to rank. Observe only the data."
+                "There is nothing to rank. Leave a variable out of observe=, and name it in any keep=."
             )
 
     def element_names(self) -> dict[str, list[str]]:
@@ -159,7 +160,7 @@ def calibrate(
     """
     if not isinstance(problem, Problem):
         raise ModelError(
-            'calibrate takes a model with its inputs, as in cr.calibrate(model(x=x), observe="y"), but it was '
+            'calibrate takes a model with its inputs, as in cr.calibrate(model(x=x), "y"), but it was '
             f"passed a {type(problem).__name__}. A fitted formula has one in post.formula.problem."
         )
     statement, checked = problem._statement, options_from(options)

@@ -1,8 +1,8 @@
 """Whether ranks are uniform, and if not, how they fail.
 
 The normal scores of uniform ranks are independent standard normals, so their mean and their variance have
-exact tests. A third test, of the ranks' distribution function, catches other shapes. Bonferroni's bound, which
-holds under any dependence, shares the false-alarm rate equally among quantities, then among a quantity's
+exact tests. A third test, of the ranks' distribution function, catches other shapes. Bonferroni's bound,
+which holds under any dependence, shares the false-alarm rate equally among quantities, then among their
 elements, then among the three tests.
 """
 
@@ -105,6 +105,6 @@ def findings_of(ranks: Mapping[Quantity, np.ndarray], false_alarm_rate: float) -
 
 
 def least_visible(finding: Finding) -> tuple[float, float]:
-    """About the least bias, and the least relative error in width, that would fail four times in five."""
+    """About the least bias, and the least factor of error in width, that would fail four times in five."""
     errors = float(special.ndtri(0.8) - special.ndtri(finding.share / 2)) / math.sqrt(len(finding.ranks))
-    return errors, math.expm1(errors / math.sqrt(2))
+    return errors, math.exp(errors / math.sqrt(2))

@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,6 +33,19 @@ _IN_JSON = (
 def _to_json(result: "Calibration") -> str:
     document = {name: getattr(result, name) for name in _IN_JSON}
     return as_strict_json(document | {"summary": result.summary().to_dict(orient="index")})
+
+
+def _calibrated(subject: Subject, **arguments: Any) -> "Calibration":
+    from credent.calibration import calibrate
+    from credent.formula.model import listed_names
+
+    if subject.model_file is not None:
+        return calibrate(subject.problem(), **arguments)
+    formula = subject.formula()
+    shown = [
+        name for name in listed_names(formula.recipe) if name in formula.problem._statement.joint.declarations
+    ]
+    return calibrate(formula.problem, keep=shown, **arguments)
 
 
 def calibrate(
@@ -67,21 +80,14 @@ def calibrate(
     """
     subject = Subject(model, data_file, sheet, family, link, prior, drop_missing, observe, model_name)
     with exit_on_failure(subject.model_file):
-        from credent import calibration
-
         subject.require_order("calibrate")
         check_destinations([plot], sources=[subject.model_file, data_file])
         if plot is not None and plot.suffix.lower() not in _PICTURES:
             raise DataError(f"Cannot draw to {plot}. End its name with one of {', '.join(_PICTURES)}.")
         # What the user's file prints must not end up in the JSON.
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            result = calibration.calibrate(
-                subject.problem(),
-                simulations=simulations,
-                seed=seed,
-                method=method,
-                draws=draws,
-                chains=chains,
+            result = _calibrated(
+                subject, simulations=simulations, seed=seed, method=method, draws=draws, chains=chains
             )
         print(_to_json(result) if as_json else result, flush=True)
         if plot is not None:

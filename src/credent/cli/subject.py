@@ -60,10 +60,10 @@ class Subject:
         return Formula.of(self.model, table, self.family, link=self.link, priors=priors, missing=missing)
 
     def problem(self) -> "Problem":
+        """That of a model file."""
         from credent.tables import read_table
 
-        if (path := self.model_file) is None:
-            return self.formula().problem
+        path = Path(self.model)
         own = {"--family": self.family, "--link": self.link, "--prior": self.priors}
         kind = f"a model file, and {self.model} has no ~ to make it a formula"
         _refuse(own | {"--drop-missing": self.drop_missing}, kind)
