@@ -13,6 +13,7 @@ from credent.compiler.mapping import RowMap
 from credent.engines.pareto import LARGEST_K, smoothed_tail, tail_length
 from credent.errors import ModelError
 from credent.graph.node import Node, variable
+from credent.phrases import first_few
 from credent.results.posterior import Posterior
 
 # Raw weights are trusted if they are worth this many draws.
@@ -60,7 +61,7 @@ class Loo:
     def __repr__(self) -> str:
         return (
             f"elpd_loo {self.elpd:.2f} ± {self.se:.2f} over {len(self.elpd_i):,} points of "
-            f"{', '.join(self.names)}; {self.p:.1f} effective parameters. {self.warning}"
+            f"{first_few(self.names, 5)}; {self.p:.1f} effective parameters. {self.warning}"
         ).strip()
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from credent.blocks import VALUES_IN_A_BLOCK, VALUES_IN_CACHE, blocks_of
+from credent.comparing.in_arrays import in_arrays, rows_by_member
 from credent.compiler.mapping import RowMap
 from credent.cores import on_all_cores
 from credent.distributions.multivariate_normal import MultivariateNormal
@@ -60,7 +61,11 @@ def _pointwise_term(sites: Sites, site: Site) -> Node:
         return _each_given_the_rest(site.distribution, site.value)
     term = site.distribution.log_density(site.value)
     for latent in sites.latents:
-        if sites.users([latent.value]) == [site] and not sites.factors_of([latent.value]):
+        if (
+            latent.value in site.parents
+            and sites.users([latent.value]) == [site]
+            and not sites.factors_of([latent.value])
+        ):
             with suppress(NoSuchForm):
                 term = _summed_over(term, latent)
     return term
@@ -145,13 +150,28 @@ def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) ->
     return np.concatenate(on_all_cores(reduce_block, blocks, post.options.threads))[cell]
 
 
+def _reduced_as_arrays(post: Posterior, names: list[str], reduction: Reduction) -> dict[str, np.ndarray]:
+    """The scalars of a Python loop are taken as one array, whose points are then shared out."""
+    view, stacking = in_arrays(post, "compute pointwise likelihoods")
+    if stacking is None:
+        return {}
+    found: dict[str, np.ndarray] = {}
+    sites, wanted = sites_of(stacking.statement), set(stacking.names_for(names))
+    for site in sites.likelihoods:
+        if site.name in wanted and not site.distribution.event()[0]:
+            rows = _reduced(sites, site, view, reduction)
+            is_stacked = site.name in stacking.members
+            found |= rows_by_member(stacking, site.name, rows) if is_stacked else {site.name: rows}
+    return found
+
+
 def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduction) -> dict[str, np.ndarray]:
     """For each point that is not missing. By default, of the observations on which no other depends."""
     statement = post.statement("compute pointwise likelihoods")
     sites, joint = sites_of(statement), statement.joint
     observed = {s.name: s for s in sites.latents + sites.likelihoods if s.name in statement.observations}
     counted = [*observed, *(item.name for item, _ in sites.factors)]
-    depended_on = joint.ancestors_of({parent for name in counted for parent in joint[name].parents})
+    depended_on = joint.ancestors_of(joint.parents_of(counted))
     chosen = sorted(set(names) or observed.keys() - depended_on)
     if not chosen:
         raise ModelError(
@@ -172,4 +192,5 @@ def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduct
                 "likelihood. Mark those rows as missing in full, or compare by log_evidence()."
             )
     with single_threaded_blas:
-        return {name: _reduced(sites, observed[name], post, reduction) for name in chosen}
+        found = _reduced_as_arrays(post, chosen, reduction)
+        return {n: found[n] if n in found else _reduced(sites, observed[n], post, reduction) for n in chosen}
