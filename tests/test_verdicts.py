@@ -8,6 +8,7 @@ import pytest
 import credent as cr
 from credent.engines.chains import Chains
 from credent.errors import FitError
+from credent.fitting import job
 from credent.results import diagnostics
 from credent.results.diagnostics import ConvergenceWarning
 
@@ -151,6 +152,31 @@ def root_of_a_normal(m):
 
 def test_a_gradient_that_is_nan_in_places_fails_the_checks():
     assert re.search("diverged.*see level", failure(root_of_a_normal, y=0.5))
+
+
+@pytest.mark.parametrize(
+    ("r_hats", "least", "more"),
+    [
+        ([1.011], 2000, [250]),
+        ([1.011, 1.011], 2000, [250, 1000]),
+        ([1.02], 2000, [1000]),
+        ([1.011], 500, [1000]),
+    ],
+)
+def test_an_r_hat_that_chance_explains_costs_only_a_quarter_more(monkeypatch, r_hats, least, more):
+    verdicts = [diagnostics.Diagnostics(("R-hat",), 0, r_hat, least, least) for r_hat in r_hats]
+    runs, sample = [], Chains.sample
+    monkeypatch.setattr(
+        job, "diagnose", lambda *_: verdicts.pop(0) if verdicts else diagnostics.Diagnostics()
+    )
+    monkeypatch.setattr(Chains, "sample", lambda *args: runs.append(sample(*args)) or runs[-1])
+    post = cr.model(schools)().given(y=NOISY).fit("nuts", seed=1)
+    assert post.diagnostics.ok
+    assert [run.draws.shape[1] for run in runs] == [1000, *more]
+    every = {name: np.hstack([run.sample_stats()[name] for run in runs]) for name in ("energy", "n_steps")}
+    kept = np.flatnonzero(np.isin(every["energy"][0], post.sample_stats["energy"][0]))
+    assert len(kept) == 1000 and np.diff(kept).max() <= 4
+    assert post.sample_stats["n_steps"].sum() == every["n_steps"].sum()
 
 
 def test_a_repair_samples_longer_thins_and_says_so(monkeypatch):

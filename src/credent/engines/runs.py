@@ -185,18 +185,19 @@ def filled(
 
 
 def thinned(first: Run, second: Run, arrangements: Arrangements) -> Run:
-    """One of each pair of draws in two runs end to end. Trouble in a draw that is dropped stays on record."""
+    """As many draws as the first run has, spread over both. Trouble in a dropped draw stays on record."""
     chains, count, width = first.draws.shape
+    numbers = np.arange(count + 1)
+    edges = numbers * (count + second.draws.shape[1]) // count
     # Successive draws often lie on opposite sides of the mean, and gaps of 1 and 3 keep that benefit.
-    pairs = np.arange(count)
-    chosen = 2 * pairs + pairs % 2
+    chosen = np.where(numbers[:-1] % 2, edges[1:] - 1, edges[:-1])
     statistics = np.concatenate([first.statistics, second.statistics], axis=1)
-    dropped, kept = statistics[:, chosen ^ 1], statistics[:, chosen]
-    kept[..., [nuts.STEPS, nuts.DIVERGED]] += dropped[..., [nuts.STEPS, nuts.DIVERGED]]
-    kept[..., nuts.DEPTH] = np.maximum(kept[..., nuts.DEPTH], dropped[..., nuts.DEPTH])
+    kept = statistics[:, chosen]
+    for column, combine in ((nuts.STEPS, np.add), (nuts.DIVERGED, np.add), (nuts.DEPTH, np.maximum)):
+        kept[..., column] = combine.reduceat(statistics[..., column], edges[:-1], axis=1)
     draws = arrangements.new_draws(first.draws.shape)
     for offset, run in ((0, first), (count, second)):
-        for block in blocks_of(count, chains * width):
+        for block in blocks_of(run.draws.shape[1], chains * width):
             start, stop = np.searchsorted(chosen, [offset + block.start, offset + block.stop])
             draws[:, start:stop] = run.draws[:, block][:, chosen[start:stop] - offset - block.start]
     return Run(draws, first.gradients, kept)

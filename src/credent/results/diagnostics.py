@@ -52,6 +52,7 @@ class Diagnostics:
 
     @property
     def ok(self) -> bool:
+        """Whether every check passed."""
         return not self.problems
 
     def __str__(self) -> str:
