@@ -28,6 +28,15 @@ def funnel(m):
     m.y = cr.Normal(m.z, sd=5)
 
 
+@cr.model
+def sparse(m):
+    m.share = cr.Beta(2, 2)
+    m.included = cr.Bernoulli(m.share, shape=3)
+    m.lam = cr.HalfNormal(sd=1, shape=3)
+    m.b = cr.Normal(0, sd=m.lam)
+    m.y = cr.Poisson(log_rate=np.tri(3) @ (m.included * m.b))
+
+
 COUNTS = [3, 5, 0, 1, 9, 7, 2, 4]
 VISITS = visits(clinic=list("aabbccdd")).given(count=COUNTS)
 CASES = {
@@ -35,6 +44,7 @@ CASES = {
     "nuts, retuned": (funnel().given(y=np.ones(5)), {"rewrite": False, "draws": 200}),
     "gibbs, thinned": (VISITS, {"method": "gibbs", "draws": 150}),
     "nuts+gibbs": (herd().given(seen=[17.0, 18.0, 19.0, 22.0]), {"draws": 300}),
+    "jumps": (sparse().given(y=[3, 5, 1]), {"draws": 300}),
     "metropolis": (VISITS, {"method": "metropolis", "draws": 100, "repair": False}),
 }
 

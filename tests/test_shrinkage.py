@@ -181,7 +181,8 @@ def test_two_arrays_and_a_count_match_weighted_draws_from_the_prior():
     weights = grid_weights(-0.5 * ((shift + beta @ x.T + included * gamma @ w.T - y) ** 2).sum(axis=1))
     # So many effective draws make the error of this reference small beside the sampler's.
     assert 1 / (weights @ weights) > 50_000
-    for name, draws in dict(tau=tau, shift=shift, beta=beta, included=included, gamma=gamma).items():
+    reference = {"tau": tau, "shift": shift, "beta": beta, "included": included, "gamma": gamma}
+    for name, draws in reference.items():
         for power in (1, 2):
             assert_mean(np.tanh(1.0 * post[name]) ** power, weights @ np.tanh(1.0 * draws) ** power)
 

@@ -205,8 +205,8 @@ class Chains(Mover):
         run = self._first_window(1.0)
         return self._whereabouts(run, run.draws.shape[1] // 2, are_at_rest=True)
 
-    def _study(self, draws: np.ndarray, steps: float) -> np.ndarray | None:
-        """Tune what is done between transitions. It may show how firmly the data hold each effect."""
+    def _study(self, draws: np.ndarray) -> np.ndarray | None:
+        """Tune what is done between transitions. It may give the data's precision for some coordinates."""
         return None
 
     def _learn(
@@ -219,8 +219,7 @@ class Chains(Mover):
         draws, gradients = run.draws[kept, skipped:], run.gradients[kept, skipped:]
         if reparametrisation is not None:
             flat = draws.reshape(-1, self._width)
-            precisions = self._study(flat, run.statistics[..., nuts.STEPS].mean())
-            flat = reparametrisation.learn(flat, gradients.reshape(-1, self.size), self, precisions)
+            flat = reparametrisation.learn(flat, gradients.reshape(-1, self.size), self, self._study(flat))
             draws, gradients = flat.reshape(draws.shape), self.evaluate(flat)[1].reshape(gradients.shape)
         for follower, (state, chain) in enumerate(zip(self._states, source, strict=True)):
             self._move_to(follower, draws[kept.index(chain), -1])

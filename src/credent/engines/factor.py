@@ -1,4 +1,4 @@
-"""A Cholesky factor, inside a kernel, of some rows and columns of a matrix. They come and go one at a time."""
+"""A Cholesky factor, for kernels, of some rows and columns of a matrix. They come and go one at a time."""
 
 import math
 from typing import NamedTuple

@@ -1,6 +1,5 @@
 """NUTS in turns with jumps of local scales, and with a Gibbs sweep over any other discrete variables."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,18 @@ from credent.engines import interleaved, jumps, nuts
 from credent.engines.batches import density_of
 from credent.engines.factor import new_factor
 from credent.engines.gibbs import Sweep, Walker
-from credent.engines.jumps import PASSES, Jumper, Layout, jump_each
+from credent.engines.jumps import Jumper, Layout, jump_each
 from credent.graph.node import Node
 
 _PROBES, _PROBE_STEP = 4, 1e-5
 # The least curvature in any direction, as a share of that along the axes.
 _FLATTEST = 1e-8
-_USUAL_LARGE = 48
+# A jump costs the square of the number of large coefficients, so the threshold keeps them to about this many.
+_LEAST_THRESHOLD, _USUALLY_LARGE = 2.0, 48
+# A pass of jumps is paid for once in a trajectory, which has some sixteen steps.
+_CYCLES_A_COEFFICIENT_A_STEP = 2500.0 / 16
+
+Places = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 _run_interleaved = interleaved.run.function
 
@@ -47,7 +51,7 @@ def _run_jumping(
         for _ in range(thin):
             for at in range(width):
                 position[at] = state.position[at] if at < size else walker.state[at]
-            for _ in range(int(layout.tuned[PASSES])):
+            if layout.threshold[0] > 0.0:
                 jump_each(layout, jumper, first + width, rng)
             for at in range(width):
                 (state.position if at < size else walker.state)[at] = position[at]
@@ -57,70 +61,70 @@ def _run_jumping(
     return stop
 
 
+def _positive_definite(matrix: np.ndarray) -> np.ndarray:
+    """A likelihood that is not log-concave may curve the wrong way, and one with few rows not at all."""
+    roots = np.sqrt(np.maximum(np.abs(np.diag(matrix)), _FLATTEST**4))
+    values, vectors = np.linalg.eigh(0.5 * (matrix + matrix.T) / np.outer(roots, roots))
+    root = roots[:, None] * vectors * np.sqrt(np.maximum(np.abs(values), _FLATTEST))
+    return root @ root.T
+
+
 class JumpingChains(interleaved.InterleavedChains):
     """There are no jumps until the first window of warm-up has shown the curvature."""
 
-    def __init__(self, compiled: tuple[Program, Program, Sequence[np.ndarray]], *common: Any) -> None:
-        """`compiled` holds the programs of a `Jumper`, and the places that start a `Layout`."""
+    def __init__(self, compiled: tuple[Program, Program, Places], *common: Any) -> None:
+        """`compiled` holds the two programs of a `Jumper`, and the places that start a `Layout`."""
         super().__init__(*common)
-        priors, rest, places = compiled
-        self._jump_programs = priors, rest
+        self._priors, self._rest, places = compiled
         size, (local, count) = len(places[0]), places[2].shape
-        self._layout = Layout(*places, np.eye(size), np.zeros(jumps.TUNED), float(rest.cycles))
+        self._layout = Layout(*places, np.eye(size), np.zeros(1))
         self._jumpers = [
             Jumper(
-                density_of(priors),
-                density_of(rest),
+                density_of(self._priors),
+                density_of(self._rest),
                 np.zeros((jumps.CANDIDATES, jumps.PRIOR_ROWS + local, count)),
                 np.zeros((2, jumps.CANDIDATES)),
                 np.zeros((jumps.VECTOR_ROWS, size)),
                 new_factor(size),
-                np.zeros(16),
             )
             for _ in range(len(self))
         ]
+        self.step_cycles += _CYCLES_A_COEFFICIENT_A_STEP * count
 
     def _views(self, chain: int, setting: Node) -> list[np.ndarray]:
-        own = zip(self._jump_programs, self._jumpers[chain][:2], strict=True)
-        return [*super()._views(chain, setting), *(program.view(d.workspace, setting) for program, d in own)]
+        priors, rest = self._jumpers[chain][:2]
+        own = self._priors.view(priors.workspace, setting), self._rest.view(rest.workspace, setting)
+        return [*super()._views(chain, setting), *own]
 
     def _shared(self, chain: int) -> list[np.ndarray]:
-        return [*super()._shared(chain), self._layout.curvature, self._layout.tuned]
-
-    def memory(self, chain: int) -> list[np.ndarray]:
-        return [*super().memory(chain), self._jumpers[chain].tally]
+        return [*super()._shared(chain), self._layout.curvature, self._layout.threshold]
 
     def _advance(self, chain: int, *arguments: object) -> int:
         return _run_jumping(self._layout, self._jumpers[chain], *arguments)
 
-    @np.errstate(all="ignore")
-    def _study(self, draws: np.ndarray, steps: float) -> np.ndarray:
+    def _probe(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The curvature there, by differences, and the coefficients' prior variances, both at unit noise."""
         layout, jumper = self._layout, self._jumpers[0]
         count, size = len(layout.coordinates), len(layout.moved)
-        curvatures, variances = [], []
-        for draw in draws[np.linspace(0, len(draws) - 1, _PROBES).astype(int)]:
-            point = np.r_[np.zeros(count), draw]
-            found = self._jump_programs[0].run(jumper.priors.workspace, point)
-            (mean, sd, _, score, _), noise = found[:-1].reshape(-1, count), found[-1]
-            point[:count] = mean + sd * score
-            nudges = _PROBE_STEP / np.sqrt(noise * np.diag(layout.curvature))
-            points = np.tile(point, (size + 1, 1))
-            points[np.arange(size), layout.moved] += nudges
-            results = np.empty((size + 1, size + 1))
-            nuts.evaluate(jumper.rest, points, results)
-            curvatures.append((results[-1, 1:] - results[:-1, 1:]) / (noise * nudges[:, None]))
-            variances.append(noise * sd * sd)
-        curvature = np.mean(curvatures, axis=0)
-        if np.isfinite(curvature).all():
-            roots = np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-30))
-            values, vectors = np.linalg.eigh(0.5 * (curvature + curvature.T) / np.outer(roots, roots))
-            root = roots[:, None] * vectors * np.sqrt(np.maximum(np.abs(values), _FLATTEST))
-            layout.curvature[:] = root @ root.T
-        sizes = np.sort(variances * np.diag(layout.curvature)[:count], axis=1)
-        layout.tuned[jumps.LARGE] = max(
-            1.0, np.median(sizes[:, -_USUAL_LARGE]) if count > _USUAL_LARGE else 0.0
-        )
-        layout.tuned[PASSES] = 1
+        point = np.r_[np.zeros(count), position]
+        priors = self._priors.run(jumper.priors.workspace, point)
+        (mean, sd, _, score, _), noise = priors[:-1].reshape(jumps.PRIOR_ROWS, count), priors[-1]
+        point[:count] = mean + sd * score
+        points, results = np.tile(point, (size + 1, 1)), np.empty((size + 1, size + 1))
+        points[np.arange(size), layout.moved] += _PROBE_STEP / np.sqrt(noise * np.diag(layout.curvature))
+        nudges = (points - point)[np.arange(size), layout.moved]
+        nuts.evaluate(jumper.rest, points, results)
+        return (results[-1, 1:] - results[:-1, 1:]) / (noise * nudges[:, None]), noise * sd * sd
+
+    @np.errstate(all="ignore")
+    def _study(self, draws: np.ndarray) -> np.ndarray:
+        layout, count = self._layout, len(self._layout.coordinates)
+        probes = draws[np.linspace(0, len(draws) - 1, _PROBES).astype(int)]
+        curvatures, variances = zip(*map(self._probe, probes), strict=True)
+        if sound := [curvature for curvature in curvatures if np.isfinite(curvature).all()]:
+            layout.curvature[:] = _positive_definite(sum(sound) / len(sound))
         precisions = np.full(self.size, np.nan)
-        precisions[layout.coordinates - count] = np.diag(layout.curvature)[:count]
+        precisions[layout.coordinates - count] = held = np.diag(layout.curvature)[:count]
+        crowded = np.median(np.sort(variances * held)[:, -_USUALLY_LARGE]) if count > _USUALLY_LARGE else 0.0
+        layout.threshold[0] = np.fmax(_LEAST_THRESHOLD, crowded)
         return precisions

@@ -27,12 +27,10 @@ _MEAN, _SD, _LOG_PRIOR, _SCORE, _SLOPE, PRIOR_ROWS = range(6)
 # The rows of `Jumper.vectors`. The first four are by coefficient, and the others by large
 # coefficient: how far it falls as the jumping one rises, and where it was.
 _PRESENT_SCORE, _PRESENT_SD, _CHOSEN, _GRADIENT, _RETREAT, _SAVED, VECTOR_ROWS = range(7)
-# What warm-up tunes, and what it tunes them from.
-PASSES, LARGE, TUNED = range(3)
+# The range of the candidates' scatter, in a local variable's coordinate, which is usually a log.
 _NARROWEST, _WIDEST = 0.7, 3.0
 # A jump that would change how far a coefficient is shrunk by less than this is left to NUTS.
 _LEAST_CHANGE = 0.2
-_CYCLES_A_CANDIDATE, _CYCLES_A_ROW = 120.0, 50.0
 
 
 class Layout(NamedTuple):
@@ -48,8 +46,8 @@ class Layout(NamedTuple):
     counts: np.ndarray
     # Minus the second derivatives of the rest of the density in what is moved, at unit noise.
     curvature: np.ndarray
-    tuned: np.ndarray
-    cycles_for_rest: float
+    # One number. A coefficient is large if the data's precision for it is this many times its prior's.
+    threshold: np.ndarray
 
 
 class Jumper(NamedTuple):
@@ -59,12 +57,11 @@ class Jumper(NamedTuple):
     rest: Density
     # By (candidate, row, coefficient).
     candidates: np.ndarray
+    # By candidate: a running sum of weights, and then the share of its prior variance that the data leave.
     weights: np.ndarray
     vectors: np.ndarray
     # The precision, at unit noise, of the large coefficients and the companions.
     large: Factor
-    # Processor cycles and passes so far, and the sum over those of how many coefficients were large.
-    tally: np.ndarray
 
 
 def _propose(layout: Layout, jumper: Jumper, width: int, stream: np.ndarray) -> float:
@@ -100,7 +97,7 @@ def _propose(layout: Layout, jumper: Jumper, width: int, stream: np.ndarray) -> 
 def _join_if_large(layout: Layout, jumper: Jumper, count: int, j: int, noise: float) -> int:
     """Companions always join. Their priors are in the curvature already."""
     prior = 1.0 / (noise * jumper.vectors[_PRESENT_SD, j] ** 2) if j < len(layout.coordinates) else 0.0
-    if not layout.curvature[j, j] > layout.tuned[LARGE] * prior:
+    if not layout.curvature[j, j] > layout.threshold[0] * prior:
         return count
     return join(jumper.large, count, j, eliminate(jumper.large, count, layout.curvature[j], j) + prior)
 
@@ -146,10 +143,8 @@ def _is_worth_trying(layout: Layout, jumper: Jumper, j: int, chosen: int) -> boo
     return abs(jumper.weights[1, chosen] - jumper.weights[1, 0]) > _LEAST_CHANGE
 
 
-def _measure_rest(layout: Layout, jumper: Jumper) -> float:
-    rest = jumper.rest
+def _measure(rest: Density) -> float:
     call_program(rest.address, rest.workspace, rest.table)
-    jumper.tally[0] += layout.cycles_for_rest
     return rest.workspace[rest.output]
 
 
@@ -182,7 +177,7 @@ def _jump(
         vectors[_SAVED, i] = state[at]
         state[at] -= vectors[_RETREAT, i] * (new - old)
 
-    new_level, gradient = _measure_rest(layout, jumper), state[jumper.rest.output + 1 :]
+    new_level, gradient = _measure(jumper.rest), state[jumper.rest.output + 1 :]
     new_log_prior, slope = _along(layout, jumper, count, j, gradient, new - old)
     new_pull = slope + precision * new
     forward = new * (pull - 0.5 * precision * new) - log_total
@@ -203,14 +198,14 @@ def _jump(
 
 
 def jump_each(layout: Layout, jumper: Jumper, width: int, stream: np.ndarray) -> None:
-    """One pass over the coefficients. The first `width` numbers of the workspace are the inputs."""
+    """One pass over the coefficients. The programs have `width` inputs."""
     state, vectors, candidates = jumper.rest.workspace, jumper.vectors, jumper.candidates
     size, noise, count = len(layout.coordinates), _propose(layout, jumper, width, stream), 0
     for j in range(size):
         score, sd = candidates[0, _SCORE, j], candidates[0, _SD, j]
         vectors[_PRESENT_SCORE, j], vectors[_PRESENT_SD, j], vectors[_CHOSEN, j] = score, sd, 0.0
         state[j] = candidates[0, _MEAN, j] + sd * score
-    level = _measure_rest(layout, jumper)
+    level = _measure(jumper.rest)
     _keep_gradient(layout, jumper)
     for j in range(len(layout.moved) - 1, -1, -1):
         count = _join_if_large(layout, jumper, count, j, noise)
@@ -218,10 +213,8 @@ def jump_each(layout: Layout, jumper: Jumper, width: int, stream: np.ndarray) ->
         count = leave(jumper.large, count, j)
         level = _jump(layout, jumper, count, j, noise, level, stream)
         count = _join_if_large(layout, jumper, count, j, noise)
-        jumper.tally[0] += CANDIDATES * _CYCLES_A_CANDIDATE + count * (_CYCLES_A_ROW + 0.5 * count)
     for j in range(size):
         chosen = candidates[int(vectors[_CHOSEN, j])]
         state[layout.coordinates[j]] += (vectors[_PRESENT_SCORE, j] - chosen[_SCORE, j]) / chosen[_SLOPE, j]
         for row in range(len(layout.local)):
             state[layout.local[row, j]] = chosen[PRIOR_ROWS + row, j]
-    jumper.tally[1] += 1.0

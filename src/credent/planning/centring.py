@@ -15,7 +15,7 @@ frozen before draws are kept.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +36,8 @@ from credent.planning.offsets import (
 _PROBES = 8
 _PROBE_STEP = 1e-4
 _FURTHEST_PULL = 3.0
+# Where effects compete, the data hold each less firmly than they would with the others fixed.
+_SHARE_OF_PRECISION = 0.3
 
 
 class Sampler(Protocol):
@@ -59,8 +61,10 @@ class Window:
     # The draws in the new coordinates.
     moved: np.ndarray
     effects: dict[Offset, Effects]
-    # q by coordinate, where the sampler has measured it for itself, and otherwise NaN.
+    # By coordinate: the precision of an effect that competes with others, if the sampler knows it, or NaN.
     precisions: np.ndarray
+    # The values of each `Centred`'s parts.
+    parts: dict["Centred", list[np.ndarray]]
 
     def nudges(self, size: int) -> np.ndarray:
         """Small steps in all elements at once, for each probe.
@@ -142,6 +146,10 @@ class Centred:
         self.log_jacobians = [-0.5 * np.log(1.0 + self.precision * (scale * scale))]
         self.log_jacobians += [offset.log_jacobian] if offset else []
 
+    def parts(self) -> list[Node]:
+        parts = self.location, self.scale, self.score
+        return [part if part.size == 1 else np.broadcast_to(part, self.shape) for part in parts]
+
     def _measure(
         self, window: Window, columns: slice, location: np.ndarray, scale: np.ndarray, score: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
@@ -169,16 +177,13 @@ class Centred:
         return precision, held_pull(pull, precision, deviations + coupling * location), coupling
 
     def learn(self, window: Window) -> Settings:
-        centring, start = window.centring, window.centring.columns[self.free].start
+        start = window.centring.columns[self.free].start
         columns = slice(start + self.elements.start, start + self.elements.stop)
-        parts = [self.location, self.scale, self.score]
-        location, scale, score = centring.at(
-            [part if part.size == 1 else np.broadcast_to(part, self.shape) for part in parts], window.draws
-        )
-        if np.isnan(precision := window.precisions[columns]).any():
+        location, scale, score = window.parts[self]
+        if np.isnan(precision := _SHARE_OF_PRECISION * window.precisions[columns]).any():
             precision, pull, coupling = self._measure(window, columns, location, scale, score)
         else:
-            # These effects compete. A pull that suits one set of winners would make the others stiff.
+            # A pull that suits the competing effects that won lately would be stiff when others win.
             pull, coupling = np.zeros_like(precision), 0.0
         width = _width(scale, precision)
         moved = score / width - width * scale * (pull - precision * (coupling * location))
@@ -261,9 +266,13 @@ class Centring:
             gradients = sampler.evaluate(draws)[1]
         probes = np.linspace(0, len(draws) - 1, _PROBES).astype(int)
         precisions = np.full(draws.shape[1], np.nan) if precisions is None else precisions
-        window = Window(self, sampler, draws, gradients, probes, draws.copy(), {}, precisions)
+        window = Window(self, sampler, draws, gradients, probes, draws.copy(), {}, precisions, {})
         learned: Settings = {}
         with np.errstate(all="ignore"):
+            # In one pass, since in a chain of scalars each is computed from all those before it.
+            centred = [v for v in self.variables if isinstance(v, Centred)]
+            found = iter(self.at([part for v in centred for part in v.parts()], draws))
+            window.parts.update((v, list(islice(found, 3))) for v in centred)
             for v in self.variables:
                 learned |= v.learn(window)
             if window.effects:

@@ -6,6 +6,7 @@ from credent.distributions.vector_support import Increasing, Simplex, Vectors, Z
 from credent.language.paths import Paths
 from credent.planning.centring import standardise
 from credent.planning.sequence_coordinates import is_recentred
+from credent.planning.shrinkage import shrunk_in
 from credent.planning.sites import Sites
 from credent.planning.target import walls_of
 
@@ -38,7 +39,9 @@ def _phrase(support: Support) -> str:
 
 def standardised(sites: Sites) -> list[str]:
     """The variables that a re-centred target moves by their standard scores."""
-    effects = [s.name for s in sites.latents if s.known is None and standardise(s.distribution, s.value.size)]
+    shrunk = {found.normal for found in shrunk_in(sites)}
+    unknown = (site for site in sites.latents if site.known is None)
+    effects = [s.name for s in unknown if s in shrunk or standardise(s.distribution, s.value.size)]
     return effects + [site.name for site in sites.latents if is_recentred(site)]
 
 

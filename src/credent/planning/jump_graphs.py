@@ -10,7 +10,7 @@ import numpy as np
 from credent.distributions.support import REAL
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, Substitution, data, variable, variables_in
-from credent.graph.structural import plain, positions
+from credent.graph.structural import plain, positions, split_flat
 from credent.planning.blankets import unsummed
 from credent.planning.gibbs_steps import Step, few_values, steps_for
 from credent.planning.mixed_target import MixedTarget
@@ -77,38 +77,41 @@ def _companions(target: Target, excluded: set[Node]) -> Iterator[Node]:
             yield c.free
 
 
+def _own_places(target: Target, tied: Sequence[Shrunk], joined: Node) -> tuple[np.ndarray, np.ndarray]:
+    """By (member, coefficient): its place, and how many values it has if it is discrete."""
+    places, counts = np.zeros((2, max(len(found.members) for found in tied), joined.size), np.int64)
+    start = 0
+    for found in tied:
+        own = slice(start, start := start + found.coefficients.size)
+        for row, site in enumerate(found.members):
+            places[row, own] = _places(target, _free(target, site.value), joined)
+            counts[row, own] = 0 if (values := few_values(site)) is None else len(values)
+    return places, counts
+
+
 def _graphs(mixed: MixedTarget, tied: Sequence[Shrunk]) -> JumpGraphs:
     """Raises NoSuchForm if the coordinates of one array depend on those of another."""
-    target, sizes = mixed.target, [found.coefficients.size for found in tied]
-    joined, edges = variable("coefficients", (sum(sizes),)), np.cumsum([0, *sizes]).tolist()
-    given = Substitution()
-    coordinates = np.zeros(joined.size, np.int64)
-    local = np.zeros((max(len(found.local) for found in tied), joined.size), np.int64)
-    counts = np.zeros_like(local)
-    for found, start, stop in zip(tied, edges, edges[1:], strict=False):
-        node = target.in_coordinates(found.coefficients)
-        given[node] = shaped_as(node, plain(joined[start:stop], node.shape))
-        for row, site in zip((coordinates, *local), found.members, strict=False):
-            row[start:stop] = _places(target, _free(target, site.value), joined)
-        for row, site in zip(counts, found.local, strict=False):
-            row[start:stop] = len(few_values(site)) if site.distribution.support.discrete else 0
-
+    target, arrays = mixed.target, [mixed.target.in_coordinates(found.coefficients) for found in tied]
+    joined = variable("coefficients", (sum(array.size for array in arrays),))
+    given = Substitution(dict(zip(arrays, split_flat(joined, arrays), strict=True)))
     members = [{_free(target, site.value) for site in found.members} for found in tied]
     every = set().union(*members)
-    rest, terms = [], []
+    rest: list[Node] = []
+    with_members: list[Node] = []
     for whole in (given(term) for _, term in mixed.terms):
         for term in [whole] if every.isdisjoint(variables_in([whole])) else unsummed(whole):
-            (rest if every.isdisjoint(variables_in([term])) else terms).append(term)
-    priors = [_prior(target, found, terms) for found in tied]
-    for prior, own in zip(priors, members, strict=True):
-        if not (every - own | {joined}).isdisjoint(variables_in(prior)):
+            (rest if every.isdisjoint(variables_in([term])) else with_members).append(term)
+    priors = [_prior(target, found, with_members) for found in tied]
+    noise = target.in_coordinates(tied[0].noise)
+    for nodes, own in zip([[noise], *priors], [set(), *members], strict=True):
+        if not (every - own | {joined}).isdisjoint(variables_in(nodes)):
             raise NoSuchForm
-    columns = [np.concatenate(parts) for parts in zip(*priors, strict=True)]
-    columns.append(target.in_coordinates(tied[0].noise) ** -2)
-    companions = list(_companions(target, set(variables_in(columns))))
+    outputs = [*map(np.concatenate, zip(*priors, strict=True)), noise**-2]
+    companions = list(_companions(target, set(variables_in(outputs))))
     moved = np.r_[: joined.size, *(_places(target, free, joined) for free in companions)]
-    places = moved, coordinates, local, counts
-    return JumpGraphs([joined, *target.columns], columns, rest, [joined, *companions], places)
+    places, counts = _own_places(target, tied, joined)
+    layout = moved, places[0], places[1:], counts[1:]
+    return JumpGraphs([joined, *target.columns], outputs, rest, [joined, *companions], layout)
 
 
 def steps_and_jumps(sites: Sites, mixed: MixedTarget, recentre: bool) -> tuple[list[Step], JumpGraphs | None]:
@@ -117,11 +120,7 @@ def steps_and_jumps(sites: Sites, mixed: MixedTarget, recentre: bool) -> tuple[l
         with suppress(NoSuchForm):
             graphs, jumped = _graphs(mixed, tied), jumping(sites)
             others = [site for site in mixed.discrete.latents if site.value not in jumped]
-            priors = [
-                (site.item, t)
-                for site in mixed.discrete.latents
-                if site.value in jumped
-                for t in site.terms()
-            ]
+            held = [site for site in mixed.discrete.latents if site.value in jumped]
+            priors = [(site.item, term) for site in held for term in site.terms()]
             return steps_for(Sites(others, [], mixed.discrete.factors + priors)), graphs
     return steps_for(mixed.discrete), None

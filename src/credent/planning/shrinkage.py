@@ -137,5 +137,17 @@ def tied_in(sites: Sites) -> list[Shrunk]:
 
 
 def jumping(sites: Sites) -> set[Node]:
-    """The variables that jumps move. Integrating out a local one would hide the form that they need."""
+    """The variables that jumps move."""
     return {site.value for found in tied_in(sites) for site in found.members}
+
+
+def best_sampled(sites: Sites) -> set[Node]:
+    """What no rule should remove. Summing out a choice of scale would leave a spike, too narrow for NUTS."""
+    choices = {
+        site.value
+        for found in shrunk_in(sites)
+        for site in found.local
+        if site.distribution.support.discrete
+        and site.value in found.normal.parents - set(variables_in([found.normal.distribution.loc]))
+    }
+    return choices | jumping(sites)
