@@ -166,7 +166,7 @@ class Calibration:
         return pd.concat([table(*pair) for pair in self.findings.items()])
 
     def plot(self, *names: str) -> "Figure":
-        """How far the ranks are from uniform, for these variables, or by default the faults and a few more."""
+        """How far the ranks are from uniform, for these variables, or else the faults and a few more."""
         from credent.calibration.plot import figure
 
         known = list(dict.fromkeys(quantity.variable for quantity in self.findings))
