@@ -1,4 +1,4 @@
-"""Models that are written with Python loops, against their vectorised twins and against themselves as written."""
+"""Models that are written with Python loops, against their vectorised twins and independent truth."""
 
 import warnings
 
@@ -131,6 +131,7 @@ def test_ragged_repeated_and_missing_observations_keep_their_closed_forms(tmp_pa
     shapes = 2 + np.arange(COUNT) + [np.nansum(own) for own in seen]
     rates = 1 + np.array([np.isfinite(own).sum() for own in seen])
     assert post.method == "exact" and "rate_0..rate_19" in post.explain()
+    assert len(post.notes) == 3 and "Have missing values, which were imputed: k_3 and k_4." in post.notes
     post.save(tmp_path / "fit.nc")
     for each in (post, cr.load(tmp_path / "fit.nc", model=counts)):
         assert repr(each.marginal("rate_3")) == "Gamma(k=10, rate=4)"
@@ -200,6 +201,21 @@ def test_a_network_of_finite_scalars_keeps_its_junction_tree():
 
     problem = faults().given(reading=1.0, **named("alarm", np.arange(COUNT - 1) % 2))
     assert problem.explain().startswith("Solved exactly") and "Sampled" not in problem.explain()
+
+
+def test_the_branches_of_a_loop_keep_their_own_closed_forms():
+    @cr.model
+    def branches(m):
+        m.mean = cr.Normal(0, sd=1)
+        m.variance = cr.InverseGamma(2, scale=1)
+        for i in range(COUNT):
+            m[f"y_{i}"] = cr.Normal(m.mean, sd=1) if i % 2 else cr.Normal(0, var=m.variance)
+            m[f"later_{i}"] = cr.Bernoulli(0.25)
+
+    post = branches().given(**named("y", EFFECTS)).fit("exact", seed=1)
+    assert post.mean("mean") == pytest.approx(EFFECTS[1::2].sum() / 11)
+    assert post.mean("variance") == pytest.approx((1 + (EFFECTS[::2] ** 2).sum() / 2) / 6)
+    assert post.mean("later_3") == pytest.approx(0.25)
 
 
 def _rows(m, x):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -201,16 +201,21 @@ class Completion:
     def _rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng(seed_sequence(self._seed, f"completion of {name}"))
 
+    @cached_property
+    def _rank(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self._statement.joint.random)}
+
     def _parents_of(self, name: str) -> Values:
         joint = self._statement.joint
-        wanted = {parent for parent in joint[name].parents if joint[parent].node not in self._values}
+        wanted, waiting = set(), joint[name].parents.copy()
+        while waiting:
+            other = waiting.pop()
+            if other not in wanted and joint[other].node not in self._values:
+                wanted.add(other)
+                waiting += joint[other].parents if self._is_drawn_forward(other) else ()
         # Ancestors come first and in order, so that a long chain of variables is no chain of calls.
-        for other, item in reversed(joint.random.items()) if wanted else ():
-            if other in wanted and self._is_drawn_forward(other):
-                wanted.update(item.parents)
-        for other, item in joint.random.items() if wanted else ():
-            if other in wanted:
-                self._values[item.node] = self(item.node)
+        for other in sorted(wanted, key=self._rank.__getitem__):
+            self._values[joint[other].node] = self(joint[other].node)
         return self._values
 
     def _is_drawn_forward(self, name: str) -> bool:

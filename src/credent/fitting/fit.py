@@ -34,11 +34,12 @@ from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
 from credent.planning.closed_forms import ClosedForms
-from credent.planning.explanation import eliminations
+from credent.planning.explanation import eliminations, listed
 from credent.results.diagnostics import ConvergenceWarning
 from credent.results.draws import Variable
 from credent.results.posterior import Posterior
 
+_MOST_NOTES = 8
 _ENGINES = {
     "nuts": by_nuts.sample,
     "gibbs": by_gibbs.sample,
@@ -62,11 +63,23 @@ def note_on_observation(name: str, shape: tuple[int, ...], rank: int, missing: i
         yield f"{missing:,} of the {math.prod(shape):,} values of '{name}' are missing, and were imputed."
 
 
-def _notes_on_observations(statement: Statement) -> Iterator[str]:
-    for name, seen in statement.observations.items():
-        yield from note_on_observation(
+def _notes_on_observations(statement: Statement) -> list[str]:
+    observations = statement.observations.items()
+    notes = [
+        note
+        for name, seen in observations
+        for note in note_on_observation(
             name, seen.values.shape, statement.joint[name].node.ndim, seen.missing_count
         )
+    ]
+    if len(notes) <= _MOST_NOTES:
+        return notes
+    notes = []
+    if repeated := [name for name, seen in observations if seen.repeats]:
+        notes.append(f"Repeated to match their observations, with parents shared: {listed(repeated)}.")
+    if gappy := [name for name, seen in observations if seen.missing_count]:
+        notes.append(f"Have missing values, which were imputed: {listed(gappy)}.")
+    return notes
 
 
 def _runs_in_turns(strategy: Strategy, options: Options) -> bool:

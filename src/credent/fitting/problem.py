@@ -13,6 +13,7 @@ from credent.graph.clock import Stopwatch
 from credent.language.density import log_density
 from credent.language.simulate import simulate
 from credent.language.statement import Statement
+from credent.phrases import first_few
 from credent.results.draws import Draws, variables_of
 from credent.seeds import resolve_seed, seed_sequence
 
@@ -33,7 +34,7 @@ class Problem:
         states = dict.fromkeys(statement.observations, " (observed)") | dict.fromkeys(
             statement.interventions, " (set)"
         )
-        listed = ", ".join(f"{name}{states.get(name, '')}" for name in statement.joint.declarations)
+        listed = first_few((f"{name}{states.get(name, '')}" for name in statement.joint.declarations), 30)
         return f"<Problem {statement.function.__name__}: {listed}>"
 
     def _repr_html_(self) -> str:

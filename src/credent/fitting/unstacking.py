@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from credent.graph.node import Node, data, settle
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.stacking import Part, Stacking
 from credent.results.draws import Variable, dropped, variables_of
+
+# Each name then costs a solution of the whole model.
+_MOST_SOLVED_AS_DECLARED = 100
 
 
 def options_for(stacking: Stacking, options: Options) -> Options:
@@ -107,7 +110,16 @@ class StackedForms:
     def log_evidence(self) -> float:
         return self.forms.log_evidence()
 
+    @cached_property
+    def _as_declared(self) -> ClosedForms:
+        return ClosedForms(self.forms.solved, lambda: self.stacking.declared, self.forms.unnormalised)
+
     def marginal(self, name: str) -> Distribution | None:
+        """A scalar may have a closed form where its stack has none, as one of many future tosses does."""
+        is_small = len(self.stacking.declared.joint.declarations) <= _MOST_SOLVED_AS_DECLARED
+        return self._from_its_stack(name) or (self._as_declared.marginal(name) if is_small else None)
+
+    def _from_its_stack(self, name: str) -> Distribution | None:
         if (part := self.stacking.parts.get(name)) is None:
             return self.forms.marginal(name)
         if (law := self.forms.marginal(part.stack)) is None:

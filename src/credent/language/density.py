@@ -10,6 +10,7 @@ from credent.graph.node import Node, Substitution, data
 from credent.language.observations import is_partly_missing, values_for
 from credent.language.statement import Statement, substituted
 from credent.language.trace import Declaration
+from credent.phrases import first_few
 
 
 def log_terms(statement: Statement, values: Mapping[str, np.ndarray]) -> dict[str, float]:
@@ -58,14 +59,13 @@ def _checked_value(item: Declaration, value: Any, may_repeat: bool) -> np.ndarra
 
 def log_density(statement: Statement, given: Mapping[str, Any]) -> float:
     joint = statement.joint
-    counted = [item for item in joint.declarations.values() if _counts(statement, item)]
-    parents = {parent for item in counted for parent in item.parents}
+    parents = joint.parents_of(name for name, item in joint.declarations.items() if _counts(statement, item))
     values = {name: observation.values for name, observation in statement.observations.items()}
     for name, value in given.items():
         values[name] = _checked_value(joint[name], value, may_repeat=name not in parents)
     if absent := [name for name in joint.random if name not in values]:
         raise DataError(
-            f"log_density needs a value for {', '.join(absent)}. Pass each by keyword, or use given()."
+            f"log_density needs a value for {first_few(absent, 10)}. Pass each by keyword, or use given()."
         )
     for name, item in joint.random.items():
         assert item.distribution is not None

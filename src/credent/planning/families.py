@@ -11,7 +11,7 @@ import numpy as np
 from credent.distributions.base import Distribution
 from credent.graph.node import Node, variable, variables_in
 from credent.graph.steps import Step, cut
-from credent.graph.vectorising import FEWEST_ALIKE
+from credent.graph.vectorising import FEWEST_ALIKE, forms_of
 from credent.language.lineage import Lineage
 from credent.language.statement import Statement
 from credent.language.trace import Declaration
@@ -19,6 +19,8 @@ from credent.planning.sites import informative_in
 
 # Beside a long loop, a short one is stacked too, since the rules for effects look for arrays.
 _FEWEST_MEMBERS = 4
+# More forms than this come from a value that the loop carries, which has a form for each pass.
+_MOST_BRANCHES = 6
 
 
 @dataclass(eq=False)
@@ -200,14 +202,36 @@ def families_of(statement: Statement) -> list[Family]:
         has_gaps = seen is not None and seen.missing is not None and bool(law.event()[0])
         return _kind_of(law), law.event()[0], seen is None, has_gaps
 
-    keys = {
+    keys: dict[Declaration, Hashable] = {
         item: (origins[item.name], generation(item), item.name in relevant, likeness(item))
         for item in items
         if item.name not in in_a_chain
     }
+    keys |= _branches(statement, keys, chains)
     rank = {item.name: at for at, item in enumerate(items)}
     families = chains + _grouped(statement, keys)
     return sorted(families, key=lambda family: (generation(family.members[0]), rank[family.members[0].name]))
+
+
+def _branches(
+    statement: Statement, keys: dict[Declaration, Hashable], chains: list[Family]
+) -> dict[Declaration, Hashable]:
+    """Finer keys for observations, since a rule needs all of a likelihood to have its form.
+
+    They are split by the chains that they read, and by the branch of an `if` that they came from.
+    """
+    bits_of, forms = statement.joint.lineage.bits_of, forms_of(statement.joint.nodes)
+    of_chains = [bits_of([item.node for item in chain.members]) for chain in chains]
+    alike: dict[Hashable, list[Declaration]] = defaultdict(list)
+    for item in (item for item in keys if item.name in statement.observations):
+        read = bits_of(item.roots)
+        alike[keys[item], *(bool(read & bits) for bits in of_chains)].append(item)
+    finer: dict[Declaration, Hashable] = {}
+    for key, members in alike.items():
+        own = [tuple(forms[root] for root in item.roots) for item in members]
+        is_split = len(set(own)) <= _MOST_BRANCHES
+        finer |= {item: (key, is_split and form) for item, form in zip(members, own, strict=True)}
+    return finer
 
 
 def _grouped(statement: Statement, keys: dict[Declaration, Hashable], apart: int = 0) -> list[Family]:
