@@ -1,7 +1,7 @@
 """Finds `total = total + term` in a loop, and writes it as the sum of an array."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from credent.graph.node import Node, Substitution, ancestors
 from credent.graph.structural import expand, plain, reduce
@@ -43,7 +43,7 @@ def with_array_sums(roots: Sequence[Node]) -> list[Node]:
         return list(roots)
     forms, substitute = forms_of(order), Substitution()
     for node, terms in sums.items():
-        alike: dict[Hashable, list[Node]] = defaultdict(list)
+        alike: dict[tuple, list[Node]] = defaultdict(list)
         for term, is_subtracted in terms:
             alike[is_subtracted, forms[term], term.shape].append(term)
         if max(map(len, alike.values())) < FEWEST_ALIKE // 2:

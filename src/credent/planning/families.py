@@ -51,13 +51,13 @@ def parameters_of(law: Distribution) -> list[tuple[Node, int]]:
     return found
 
 
-def _kind_of(law: Distribution) -> Hashable:
+def _kind_of(law: Distribution) -> tuple:
     """Equal for distributions that differ only in their parameters. One with other state equals no other."""
     state = {
         name: part for name, part in vars(law).items() if name not in ("parameters", "placement", "parts")
     }
     if not all(isinstance(part, bool | np.ndarray) for part in state.values()):
-        return id(law)
+        return (id(law),)
     return (
         type(law),
         *law.parameters,

@@ -60,7 +60,7 @@ def _each_latent(sites: Sites, order: Callable[[Site], float], attempt: Callable
     """Try a rule on each variable, from the highest `order` down, and children first among equals."""
     succeeded = False
     current = {site.value: site for site in sites.latents}
-    for node in [site.value for site in reversed(sorted(sites.latents, key=order))]:
+    for node in [site.value for site in sorted(sites.latents, key=order)[::-1]]:
         with suppress(NoSuchForm):
             if node in current and attempt(current[node]):
                 succeeded, current = True, {site.value: site for site in sites.latents}

@@ -1,5 +1,6 @@
 """Finds a value that a loop carries, as in `level = level + step`, and writes it as a cumsum or a scan."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -97,10 +98,14 @@ def _is_linear(step: Step, state: Node, columns: list[list[Node]]) -> bool:
     return True
 
 
+def _only_adds(step: Step) -> bool:
+    return [operation.op for operation in step.operations[1:]] == ["input", "add"]
+
+
 def _states_after(step: Step, initial: Node, columns: list[list[Node]]) -> Node | None:
-    count, last = len(columns[0]) if columns else 0, step.operations[-1]
-    if [operation.op for operation in step.operations[1:]] == ["input", "add"]:
-        terms = side_by_side([expand(plain(node), last.shape) for node in columns[0]])
+    count = len(columns[0]) if columns else 0
+    if _only_adds(step):
+        terms = side_by_side([expand(plain(node), initial.shape) for node in columns[0]])
         return plain(initial) + cumsum(terms, 0)
     if not count or (count <= LARGEST_GAUSSIAN_BLOCK and _is_linear(step, initial, columns)):
         return None
@@ -119,8 +124,11 @@ def recurrences_in(order: Sequence[Node]) -> list[_Recurrence]:
     depths: dict[Node, int] = {}
     for node in order:
         depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)
-    found = filter(None, (_recurrence_in(path, depths) for path in _paths(order, depths)))
-    return sorted(found, key=lambda each: depths[each.states[-1]])
+    found = list(filter(None, (_recurrence_in(path, depths) for path in _paths(order, depths))))
+    # Each scan is compiled by itself, so many alike are better taken side by side, a pass at a time.
+    counts = Counter(each.step for each in found)
+    worth = [r for r in found if _only_adds(r.step) or FEWEST_ALIKE * counts[r.step] <= len(r.inputs)]
+    return sorted(worth, key=lambda each: depths[each.states[-1]])
 
 
 def with_scans(roots: Sequence[Node]) -> list[Node]:

@@ -23,7 +23,7 @@ from credent.graph.structural import expand, positions, take
 from credent.graph.vectorising import FEWEST_ALIKE, is_long_join, joined, vectorised
 from credent.language.markov import Markov
 from credent.language.observations import Observation
-from credent.language.statement import Statement
+from credent.language.statement import Statement, substituted
 from credent.language.trace import Declaration, Joint
 from credent.planning.explanation import listed
 from credent.planning.families import (
@@ -121,9 +121,10 @@ class _Stack:
             own = first.shape[first.ndim - rank :]
             is_shared = first.ndim == rank and len(set(nodes)) == 1
             batch = shape[: len(shape) - len(self.event)]
-            yield joined(
-                *((nodes[:1], [own], own) if is_shared else (nodes, [b + own for b in batches], batch + own))
-            )
+            if is_shared:
+                yield joined(nodes[:1], [own], own)
+            else:
+                yield joined(nodes, [each + own for each in batches], batch + own)
 
     def roots(self, substitute: Substitution) -> list[Node]:
         family = self.family
@@ -152,6 +153,7 @@ class _Stack:
         family, length = self.family, self.shape[0]
         second, shapes = family.members[family.strands], [node.shape for node in family.inputs[0]]
         strands = (family.strands,) if family.strands > 1 else ()
+        # An input that is the same at all times has lost that axis, and likewise that of the strands.
         inputs = list(zip(islice(values, len(shapes)), shapes, strict=True))
         series = tuple(
             expand(value, (length - 1, family.strands, *shape)).reshape(length - 1, *strands, *shape)
@@ -166,9 +168,8 @@ class _Stack:
             def of_one_strand(value: Node, shape: Shape) -> Node:
                 if value.ndim <= len(shape):
                     return expand(value, shape)
-                by_strand[stand_in := variable("strand", shape, None, value.kind)] = expand(
-                    value, strands + shape
-                )
+                stand_in = variable("strand", shape, None, value.kind)
+                by_strand[stand_in] = expand(value, strands + shape)
                 return stand_in
 
             now = [of_one_strand(next(waiting) if v.ndim == len(s) + 2 else v, s) for v, s in inputs]
@@ -211,17 +212,14 @@ def _has_a_long_loop(joint: Joint) -> bool:
     )
 
 
-def _has_a_finite_network(statement: Statement) -> bool:
+def _has_a_finite_network(statement: Statement, names: Iterable[str]) -> bool:
     """Linked discrete unknowns that no other touches, which a junction tree solves as they were declared."""
-    joint, bits_of = statement.joint, statement.joint.lineage.bits_of
-    relevant = [joint[name] for name in joint.ancestors_of(informative_in(statement))]
-    discrete = bits_of([item.node for item in relevant if is_discrete_unknown(statement, item)])
+    items, bits_of = [statement.joint[name] for name in names], statement.joint.lineage.bits_of
+    discrete = bits_of([item.node for item in items if is_discrete_unknown(statement, item)])
     if discrete.bit_count() < _FEWEST_IN_A_NETWORK:
         return False
-    unknown = bits_of(
-        [item.node for item in relevant if item.distribution and not is_known(statement, item.name)]
-    )
-    scopes = [scope for item in relevant if (scope := bits_of([item.node, *item.roots]) & unknown) & discrete]
+    unknown = bits_of([i.node for i in items if i.distribution and not is_known(statement, i.name)])
+    scopes = [scope for item in items if (scope := bits_of([item.node, *item.roots]) & unknown) & discrete]
     return not any(scope & ~discrete for scope in scopes) and any(scope.bit_count() > 1 for scope in scopes)
 
 
@@ -252,14 +250,18 @@ def _restated(statement: Statement, families: list[Family]) -> Stacking:
         elif item.distribution is None:
             item = replace(item, node=next(values))
         else:
-            new = dict(zip(item.roots, values, strict=False))
-            item = replace(item, distribution=item.distribution.map(lambda node, _, new=new: new[node]))  # type: ignore[misc]
+            new = Substitution(dict(zip(item.roots, values, strict=False)))
+            item = replace(item, distribution=substituted(item.distribution, new))
         joint.declare(item)
     return Stacking(statement, replace(statement, joint=joint, observations=observations), parts)
 
 
 def stacked(statement: Statement) -> Stacking | None:
     """None for a model that is best left as it is, such as one with no long loop."""
-    if not _has_a_long_loop(statement.joint) or _has_a_finite_network(statement):
+    if not _has_a_long_loop(joint := statement.joint):
+        return None
+    # The marginals of what is drawn afterwards come from the network too.
+    parts = joint.ancestors_of(informative_in(statement)), joint.random
+    if any(_has_a_finite_network(statement, names) for names in parts):
         return None
     return _restated(statement, families_of(statement))
