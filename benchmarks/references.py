@@ -16,7 +16,7 @@ from posteriors import Arrays, read_zipped_json
 from suites import EVERY_POSTERIOR
 
 LONG_RUN = {"contender": "nutpie", "metric": "diagonal", "draws": 5000, "target_accept": 0.9}
-# Each of these gives its slowest variable an ESS of about a thousand or more, with no divergences.
+# Unless it is soft, each gives its slowest variable an ESS of about a thousand or more, with no divergences.
 ADJUSTMENTS = {
     "local_level": {"draws": 10_000, "target_accept": 0.8},
     "election88": {"metric": "low-rank", "draws": 3000, "target_accept": 0.95},
@@ -33,9 +33,9 @@ ADJUSTMENTS = {
     "topics": {"contender": "stanli", "draws": 3000},
     "car": {"contender": "stanli", "target_accept": 0.95},
     "latent_gp": {"contender": "stanli", "draws": 2500},
-    "network": {"contender": "stanli", "draws": 1000, "target_accept": 0.8},
+    "network": {"metric": "low-rank", "draws": 2000, "target_accept": 0.9},
     "loop": {"contender": "stanli", "draws": 3000},
-    "zero_inflated": {"contender": "stanli", "metric": "dense"},
+    "zero_inflated": {"contender": "stanli", "metric": "dense", "draws": 2500},
     "robust": {"contender": "stanli", "metric": "dense"},
     "kinetics": {"contender": "stanli", "target_accept": 0.95},
     "factors": {"contender": "stanli"},
@@ -43,7 +43,7 @@ ADJUSTMENTS = {
     "spline": {"contender": "stanli", "metric": "dense", "target_accept": 0.98},
 }
 # No peer samples these cleanly at a bearable cost, so their long runs count in spite of divergences.
-SOFT = ("horseshoe", "volatility", "topics", "network")
+SOFT = ("horseshoe", "volatility", "network")
 
 
 class NoReferenceError(Exception):

@@ -22,6 +22,11 @@ def correlated(form: str) -> dict[str, list[Variant]]:
     return {"nutpie": [("low-rank", form)], "numpyro": [("dense", form)], "stanli": [("dense", form)]}
 
 
+def either_metric(form: str) -> list[Variant]:
+    """For nutpie."""
+    return [("diagonal", form), ("low-rank", form)]
+
+
 # Each peer's fastest variant. A close second stays where it might be the fastest of all the peers.
 BEST = {
     "kidiq": correlated("plain"),
@@ -42,4 +47,25 @@ BEST = {
     "garch11": correlated("plain") | {"nutpie": [("diagonal", "plain")]},
     "gp_regr": diagonal("plain") | {"nutpie": [("low-rank", "plain")]},
     "lotka_volterra": {peer: [("dense", "plain")] for peer in ("numpyro", "stanli")},
+    # The newcomer suite.
+    "weibull": correlated("plain"),
+    "frailty": diagonal("non-centred") | {"nutpie": either_metric("non-centred")},
+    "ordinal": correlated("non-centred") | {"nutpie": [("low-rank", "non-centred"), ("low-rank", "centred")]},
+    "measurement_error": diagonal("plain"),
+    "capture": diagonal("non-centred") | {"nutpie": either_metric("non-centred")},
+    "jolly_seber": diagonal("plain"),
+    "horseshoe": diagonal("non-centred"),
+    "horseshoe_logistic": diagonal("non-centred"),
+    "volatility": diagonal("plain"),
+    "topics": diagonal("plain"),
+    "car": diagonal("plain"),
+    "latent_gp": diagonal("plain") | {"nutpie": either_metric("plain")},
+    "network": diagonal("plain") | {"nutpie": either_metric("plain")},
+    "loop": diagonal("non-centred") | {"nutpie": [("diagonal", "non-centred"), ("diagonal", "centred")]},
+    "zero_inflated": correlated("plain"),
+    "robust": correlated("plain"),
+    "kinetics": diagonal("mixed") | {"nutpie": either_metric("mixed")},
+    "factors": diagonal("plain"),
+    "choice": correlated("plain"),
+    "spline": correlated("plain"),
 }
