@@ -176,9 +176,9 @@ class Crew:
         """`collect` gives the result back beside `tag`."""
         self._running[self._start(task, arguments)] = tag, task, arguments
 
-    def collect(self, timeout: float | None = None) -> Iterator[tuple[Any, Any]]:
+    def collect(self) -> Iterator[tuple[Any, Any]]:
         """Wait for a task to end, and give the tag and result of each that has. A task's error is raised."""
-        for future in wait(self._running, timeout, FIRST_COMPLETED).done:
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             tag, task, arguments = self._running.pop(future)
             if outcome := self._outcome(future):
                 yield tag, outcome[0]

@@ -167,19 +167,15 @@ def _task(sizes: Mapping[Any, int], tables: int, order: Sequence[Hashable], role
     return Task(np.ones(tables, np.int8), roles, np.zeros(len(sizes), np.int8), last)
 
 
-def _contract(
-    factors: Sequence[Factor], keep: Sequence[Hashable], in_logs: bool, memory: float
-) -> tuple[np.ndarray, float]:
+def _contract(factors: Sequence[Factor], keep: Sequence[Hashable], in_logs: bool) -> tuple[np.ndarray, float]:
     sizes = {v: n for scope, table in factors for v, n in zip(scope, np.shape(table), strict=True)}
     packed, task = _packed(sizes, factors, in_logs), _task(sizes, len(factors), keep, KEPT)
-    plan = Plan.greedy(packed, task, blank_codes(packed.sizes)).improved(memory)
-    table, log_scale = plan.within(memory, "Make the problem smaller.").kept_table(in_logs)
+    plan = Plan.greedy(packed, task, blank_codes(packed.sizes)).improved(MEMORY)
+    table, log_scale = plan.within(MEMORY, "Make the problem smaller.").kept_table(in_logs)
     return table.reshape([sizes[variable] for variable in keep]), log_scale
 
 
-def contract(
-    factors: Iterable[Factor], keep: Sequence[Hashable] = (), memory: float = MEMORY
-) -> tuple[np.ndarray, float]:
+def contract(factors: Iterable[Factor], keep: Sequence[Hashable] = ()) -> tuple[np.ndarray, float]:
     """Multiply the factors, and sum out every variable that is not in `keep`.
 
     The result is `table * exp(log_scale)`, with the axes of `keep` in that order, so it does not underflow.
@@ -192,15 +188,15 @@ def contract(
             signs.append(object())
             scope, table = (signs[-1], *scope), np.maximum(np.stack([table, -table]), 0)
         parts.append(Factor(scope, table))
-    table, log_scale = _contract(parts, [*signs, *keep], False, memory)
+    table, log_scale = _contract(parts, [*signs, *keep], False)
     for _ in signs:
         table = np.asarray(table[0] - table[1])
     return table, log_scale if log_scale > -math.inf else 0.0
 
 
-def contract_logs(factors: Iterable[Factor], keep: Sequence[Hashable], memory: float = MEMORY) -> np.ndarray:
+def contract_logs(factors: Iterable[Factor], keep: Sequence[Hashable]) -> np.ndarray:
     """As `contract`, with logs in the factors and in the result, whose entries may differ by any amount."""
-    table, log_scale = _contract(list(factors), keep, True, memory)
+    table, log_scale = _contract(list(factors), keep, True)
     return table + log_scale
 
 

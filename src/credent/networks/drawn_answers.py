@@ -12,7 +12,7 @@ from credent.networks.layout import Evidence
 from credent.networks.network import Network
 
 _DRAW = object()
-_FEWEST_EFFECTIVE_DRAWS = 40
+_FEWEST_EFFECTIVE_DRAWS, _BATCHES = 40, 10
 
 
 class DrawnQuery:
@@ -51,17 +51,17 @@ class DrawnQuery:
         return weights / weights.sum(axis=0)
 
 
-def warn_if_correlated(values: Mapping[str, np.ndarray], batches: int = 10) -> None:
+def warn_if_correlated(values: Mapping[str, np.ndarray]) -> None:
     """A batch's mean varies as that of its independent draws would, which tells how many they are worth."""
     for node, draws in values.items():
-        if (length := draws.shape[1] // batches) < 10:
+        if (length := draws.shape[1] // _BATCHES) < 10:
             return
-        means = draws[:, : length * batches].reshape(len(draws), batches, length).mean(axis=2)
+        means = draws[:, : length * _BATCHES].reshape(len(draws), _BATCHES, length).mean(axis=2)
         between, within = means.var(axis=1, ddof=1).sum(), draws.var(axis=1).sum()
-        if within > 1e-20 and batches * within < _FEWEST_EFFECTIVE_DRAWS * between:
+        if within > 1e-20 and _BATCHES * within < _FEWEST_EFFECTIVE_DRAWS * between:
             warnings.warn(
                 f"So many cells are missing that the draws for '{node}' are worth only about "
-                f"{batches * within / between:.0f} independent ones. Ask for more with draws=.",
+                f"{_BATCHES * within / between:.0f} independent ones. Ask for more with draws=.",
                 RuntimeWarning,
                 stacklevel=3,
             )
