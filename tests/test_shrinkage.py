@@ -119,6 +119,25 @@ def test_two_rival_predictors_match_quadrature(prior, family):
         assert_matches_grid(np.tanh(draws), np.tanh(grid), weights / weights.sum())
 
 
+def test_jumps_are_exact_where_the_likelihood_is_far_from_normal():
+    """Counts of zero bound a coefficient on one side only, and nothing but jumps moves the indicators."""
+    x, y = np.array([[3.0, 2.0], [1.0, 3.0], [0.0, -0.3]]), np.array([0, 0, 2])
+
+    @cr.model
+    def counts(m):
+        spike_and_slab(m)
+        m.y = cr.Poisson(log_rate=x @ m.beta)
+
+    post = counts().given(y=y).fit(draws=20_000, seed=1)
+    points = np.linspace(-10, 10, 401)
+    slab = grid_weights(stats.norm.logpdf(points, scale=1.5))
+    rates = np.exp(x[:, 0] * points[:, None, None] + x[:, 1] * points[:, None])
+    likelihood = stats.poisson.pmf(y, rates).prod(axis=2)
+    parts = np.array([0.8 * (points == 0), 0.2 * slab])
+    joint = parts @ likelihood @ parts.T
+    assert_mean(post["included"], np.array([joint[1].sum(), joint[:, 1].sum()]) / joint.sum())
+
+
 @cr.model
 def selection(m, x):
     m.share = cr.Beta(2, 3)
@@ -204,6 +223,14 @@ def test_a_signal_passes_between_identical_columns():
     post = sparse(x=x).given(y=3 * x[:, 0] + rng.normal(size=200)).fit(seed=1)
     assert post.diagnostics.ok
     assert assert_mean(post["beta"][..., 0] > post["beta"][..., 1], 0.5) < 0.03
+
+
+def test_data_with_little_noise_pass():
+    rng = np.random.default_rng(5)
+    x = predictors(40, 10, 0.3, rng)
+    post = sparse(x=x).given(y=x[:, :3] @ [3, -2, 5] + 0.003 * rng.normal(size=40)).fit(seed=1, repair=False)
+    assert post.diagnostics.ok
+    assert np.allclose(post.mean("beta"), np.r_[3, -2, 5, np.zeros(7)], atol=0.003)
 
 
 def test_a_chosen_method_makes_no_jumps():

@@ -102,8 +102,8 @@ class JumpingChains(interleaved.InterleavedChains):
     def _advance(self, chain: int, *arguments: object) -> int:
         return _run_jumping(self._layout, self._jumpers[chain], *arguments)
 
-    def _probe(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The curvature there, by differences, and the coefficients' prior variances, both at unit noise."""
+    def _probe(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """The curvature there and the prior variances, both at unit noise, and the noise's precision."""
         layout, jumper = self._layout, self._jumpers[0]
         count, size = len(layout.coordinates), len(layout.moved)
         point = np.r_[np.zeros(count), position]
@@ -114,17 +114,18 @@ class JumpingChains(interleaved.InterleavedChains):
         points[np.arange(size), layout.moved] += _PROBE_STEP / np.sqrt(noise * np.diag(layout.curvature))
         nudges = (points - point)[np.arange(size), layout.moved]
         nuts.evaluate(jumper.rest, points, results)
-        return (results[-1, 1:] - results[:-1, 1:]) / (noise * nudges[:, None]), noise * sd * sd
+        return (results[-1, 1:] - results[:-1, 1:]) / (noise * nudges[:, None]), noise * sd * sd, noise
 
     @np.errstate(all="ignore")
     def _study(self, draws: np.ndarray) -> np.ndarray:
         layout, count = self._layout, len(self._layout.coordinates)
         probes = draws[np.linspace(0, len(draws) - 1, _PROBES).astype(int)]
-        curvatures, variances = zip(*map(self._probe, probes), strict=True)
+        curvatures, variances, noises = zip(*map(self._probe, probes), strict=True)
         if sound := [curvature for curvature in curvatures if np.isfinite(curvature).all()]:
             layout.curvature[:] = _positive_definite(sum(sound) / len(sound))
         precisions = np.full(self.size, np.nan)
-        precisions[layout.coordinates - count] = held = np.diag(layout.curvature)[:count]
+        held = np.diag(layout.curvature)[:count]
+        precisions[layout.coordinates - count] = np.mean(noises) * held
         crowded = np.median(np.sort(variances * held)[:, -_USUALLY_LARGE]) if count > _USUALLY_LARGE else 0.0
         layout.threshold[0] = np.fmax(_LEAST_THRESHOLD, crowded)
         return precisions

@@ -16,7 +16,7 @@ from credent.planning.gibbs_steps import Step, few_values, steps_for
 from credent.planning.mixed_target import MixedTarget
 from credent.planning.removal import shaped_as
 from credent.planning.shrinkage import Shrunk, jumping, tied_in
-from credent.planning.sites import Sites
+from credent.planning.sites import Site, Sites
 from credent.planning.structure import owners, sum_by_owner
 from credent.planning.target import Target
 
@@ -69,6 +69,14 @@ def _prior(target: Target, found: Shrunk, terms: Sequence[Node]) -> list[Node]:
     return [plain(part, (size,)) for part in (mean, sd, log_prior, score, slope)]
 
 
+def _noise(likelihoods: Sequence[Site], coefficients: Node) -> Node:
+    """The scale of a likelihood whose location the coefficients set, if that is one number, and else 1."""
+    for parts in filter(None, (site.distribution.location_scale() for site in likelihoods)):
+        if parts[1].size == 1 and coefficients in set(variables_in(parts[:1])) - set(variables_in(parts[1:])):
+            return plain(parts[1], ())
+    return data(1.0)
+
+
 def _companions(target: Target, excluded: set[Node]) -> Iterator[Node]:
     excluded, room = excluded | {v.free for v in target.centring.variables}, _MOST_COMPANIONS
     for c in sorted(target.coordinates, key=lambda c: c.free.size):
@@ -102,7 +110,7 @@ def _graphs(mixed: MixedTarget, tied: Sequence[Shrunk]) -> JumpGraphs:
         for term in [whole] if every.isdisjoint(variables_in([whole])) else unsummed(whole):
             (rest if every.isdisjoint(variables_in([term])) else with_members).append(term)
     priors = [_prior(target, found, with_members) for found in tied]
-    noise = target.in_coordinates(tied[0].noise)
+    noise = _noise([site.with_values(given) for site in target.sites if site.value.is_data], joined)
     for nodes, own in zip([[noise], *priors], [set(), *members], strict=True):
         if not (every - own | {joined}).isdisjoint(variables_in(nodes)):
             raise NoSuchForm

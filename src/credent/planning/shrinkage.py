@@ -8,7 +8,7 @@ local variables that no other element shares.
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from credent.distributions.support import Interval
 from credent.distributions.symmetric import Normal
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, ancestors, data, variables_in
-from credent.graph.structural import plain, positions
+from credent.graph.structural import positions
 from credent.planning.gibbs_steps import few_values
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import owners
@@ -36,8 +36,6 @@ class Shrunk:
     gain: Node
     # Whether some term depends on several coefficients, as a regression's rows do.
     is_tied: bool
-    # The unit in which the data see the coefficients: the scale of a regression's noise, or else 1.
-    noise: Node = data(1.0)
 
     @property
     def members(self) -> list[Site]:
@@ -92,7 +90,7 @@ def _shrunk(sites: Sites, normal: Site, coefficients: Node, gain: Node, roots: C
     return Shrunk(normal, [site for site in members if site is not normal], coefficients, gain, is_tied)
 
 
-def _each_shrunk(sites: Sites) -> Iterator[Shrunk]:
+def shrunk_in(sites: Sites) -> Iterator[Shrunk]:
     arrays: dict[int, list[Site]] = defaultdict(list)
     for site in sites.latents:
         arrays[site.value.size].append(site)
@@ -117,17 +115,6 @@ def _each_shrunk(sites: Sites) -> Iterator[Shrunk]:
             if taken.isdisjoint(found.members):
                 taken.update(found.members)
                 yield found
-
-
-def shrunk_in(sites: Sites) -> list[Shrunk]:
-    """Those that are tied all have one noise."""
-    found = list(_each_shrunk(sites))
-    tied = {site.value for each in found if each.is_tied for site in each.members}
-    for likelihood in (site for site in sites.likelihoods if not tied.isdisjoint(site.parents)):
-        parts = likelihood.distribution.location_scale()
-        if parts is not None and parts[1].size == 1 and tied.isdisjoint(variables_in(parts[1:])):
-            return [replace(each, noise=plain(parts[1], ())) if each.is_tied else each for each in found]
-    return found
 
 
 def tied_in(sites: Sites) -> list[Shrunk]:

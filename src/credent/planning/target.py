@@ -169,7 +169,7 @@ class _Latents:
         shrunk = [s for s in shrunk if s.normal.value not in self._anchors]
         # These come after the others, on which their coordinates depend.
         late = dict.fromkeys([*(s.normal.value for s in shrunk), *self._anchors])
-        gains = {s.normal.value: plain(s.gain, s.normal.value.shape) / s.noise for s in shrunk}
+        gains = {s.normal.value: plain(s.gain, s.normal.value.shape) for s in shrunk}
         self._gains = {v: gain for v, gain in gains.items() if late.keys().isdisjoint(variables_in([gain]))}
         latents = [site for site in sites.latents if site.value not in late]
         last = [site for value in late for site in sites.latents if site.value is value]
