@@ -21,7 +21,7 @@ ENVIRONMENT = ROOT / ".venv"
 SCRIPTS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 # Marks the folder as this script's own. It is empty during an install, and afterwards says what is there.
 STAMP = ENVIRONMENT / "installed.txt"
-TEST_TOOLS = {"pytest", "ruff", "mypy"}
+TEST_TOOLS = {"pytest", "ruff", "mypy", "lint-imports"}
 OLDEST_PYTHON = (3, 11)
 
 

@@ -10,7 +10,7 @@ from monte_carlo import assert_moments
 import credent as cr
 from credent import blocks
 from credent.errors import FitError
-from credent.fitting.options import usable_memory
+from credent.memory import usable_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::credent.ConvergenceWarning")
 

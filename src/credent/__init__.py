@@ -11,7 +11,7 @@ from credent.fitting.model import Model, model
 from credent.fitting.problem import Problem
 from credent.graph.array_functions import logsumexp, softmax
 from credent.graph.node import as_node as constant
-from credent.language.labels import levels, per, rows
+from credent.inputs.labels import levels, per, rows
 from credent.language.markov import Markov
 from credent.language.recurrences import ode, scan
 from credent.language.trace import Factor

@@ -12,7 +12,6 @@ from credent.calibration.ranks import LIKELIHOOD, TINY, Quantity, ranks_of
 from credent.calibration.result import Calibration, Outcome
 from credent.errors import CredentError, FitError, ModelError, whole_number
 from credent.fitting.keeping import require_names
-from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.fitting.problem import Problem
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, data, variables_in
@@ -20,6 +19,7 @@ from credent.language.simulate import Values, simulate
 from credent.language.statement import Statement
 from credent.many.dispatch import Worker, dispatch
 from credent.many.subject import options_from
+from credent.options import POINT_ESTIMATES, Options
 from credent.planning.sites import sites_of
 from credent.results.draws import Variable, variables_of
 from credent.results.posterior import Posterior

@@ -10,7 +10,7 @@ from credent.chains.matrices import dense, square
 from credent.chains.states import States
 from credent.distributions import Beta
 from credent.errors import DataError, tails_of
-from credent.language.inputs import Column, as_column
+from credent.inputs.columns import Column, as_column
 from credent.results.posterior import Estimate
 from credent.seeds import seed_sequence
 

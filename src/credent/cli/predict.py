@@ -16,7 +16,7 @@ from credent.cli.exits import check_destinations, exit_code_of, exit_on_failure
 from credent.cli.json_output import as_strict_json
 from credent.cli.model_file import load_fit
 from credent.errors import DataError, ModelError
-from credent.language.inputs import as_column
+from credent.inputs.columns import as_column
 from credent.replacing import replacing
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from credent.comparing.prior_bounds import Exclusion, exclusions
 from credent.comparing.priors import Place, is_per_row, place_in_prior, top_level_priors
 from credent.comparing.trust import require_trusted
 from credent.errors import ModelError
-from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES
 from credent.graph.evaluate import evaluate
 from credent.graph.structural import total
+from credent.options import APPROXIMATIONS, POINT_ESTIMATES
 from credent.planning.explanation import listed
 from credent.planning.sites import Site, Sites, sites_of
 from credent.results import summary

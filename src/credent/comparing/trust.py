@@ -1,7 +1,7 @@
 """Which fits have draws that can stand for the posterior."""
 
 from credent.errors import FitError
-from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES
+from credent.options import APPROXIMATIONS, POINT_ESTIMATES
 from credent.results.posterior import Posterior
 
 

@@ -15,7 +15,7 @@ from credent.distributions.vector_support import ZERO_SUM
 from credent.errors import ShapeError
 from credent.graph.axes import PLAIN, Axes, Shape
 from credent.graph.node import Node, data
-from credent.language import labels
+from credent.inputs import labels
 
 
 class ZeroSumNormal(Distribution):

@@ -1,14 +1,13 @@
 """Evaluates expressions at every draw, with fresh noise, in compiled code on all cores."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from credent.compiler.native import call_program, exact_kernel
 from credent.compiler.program import Program
+from credent.cores import on_all_cores
 from credent.engines.random import fill_normal, new_stream, uniform
-from credent.engines.runtime import available_cores
 from credent.graph.node import Node
 
 # The draws are always cut into this many shares, so that they do not depend on the number of threads.
@@ -73,6 +72,5 @@ def draw_all(
 
     # An empty call loads the kernel on this thread.
     fill(0, slice(0))
-    with ThreadPoolExecutor(min(_SHARES, available_cores())) as pool:
-        list(pool.map(fill, range(_SHARES), map(slice, edges, edges[1:])))
+    on_all_cores(lambda share: fill(share, slice(*edges[share : share + 2])), range(_SHARES))
     return out

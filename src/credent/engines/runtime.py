@@ -1,6 +1,5 @@
 """What every engine needs around it: a quiet BLAS, worker threads and a progress bar."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from credent.cores import available_cores  # noqa: F401
 from credent.errors import FitError
 from credent.graph.clock import loading
 
@@ -63,10 +63,6 @@ class _SingleThreadedBlas:
 
 
 single_threaded_blas = _SingleThreadedBlas()
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Progress:

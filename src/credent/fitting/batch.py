@@ -1,17 +1,16 @@
 """Sorts what `update` is passed into inputs, observations and options."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from credent.errors import DataError, unknown_name
-from credent.fitting.options import EXTRAS, Options
+from credent.inputs.columns import Column, as_input, columns_of
 from credent.language.history import History
-from credent.language.inputs import Column, as_input, columns_of
+from credent.options import EXTRAS, NAMES, Options
 
 _EXTRAS = sorted({name for names in EXTRAS.values() for name in names})
-_OPTIONS = [option.name for option in dataclasses.fields(Options) if option.name != "extras"] + _EXTRAS
+_OPTIONS = NAMES + _EXTRAS
 
 
 @dataclass(frozen=True)

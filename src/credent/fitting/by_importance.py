@@ -9,8 +9,8 @@ from credent.engines.pareto import LARGEST_K, effective_size, normalised, smooth
 from credent.engines.resampling import resampled
 from credent.errors import FitError, whole_number
 from credent.fitting.job import Job, Sampled
-from credent.fitting.options import require_memory
 from credent.fitting.proposals import Proposals, has_evidence, selected
+from credent.memory import require_memory
 from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, Diagnostics
 from credent.results.posterior import Estimate
 from credent.seeds import seed_sequence

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from credent.cores import available_cores
 from credent.engines.batches import density_of
-from credent.engines.runtime import Workers, available_cores
+from credent.engines.runtime import Workers
 from credent.engines.tempering import Population
 from credent.errors import FitError, whole_number
 from credent.fitting.job import Job, Sampled
-from credent.fitting.options import require_memory
 from credent.fitting.proposals import ancestral_draws, has_evidence, require_no_gaps
 from credent.fitting.walk_space import WalkSpace
 from credent.language.paths import Paths
+from credent.memory import require_memory
 from credent.results.posterior import Estimate
 from credent.seeds import seed_sequence
 

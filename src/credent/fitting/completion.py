@@ -11,12 +11,12 @@ from credent.engines.drawing import draw_all
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import blaming
 from credent.fitting.imputation import imputations
-from credent.fitting.options import require_memory
 from credent.graph.clock import Stopwatch
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors, settle
 from credent.language.simulate import Values, draw, draw_from
 from credent.language.statement import Statement
+from credent.memory import require_memory
 from credent.planning.elimination import Elimination
 from credent.planning.sequence_records import Filtered
 from credent.planning.sequence_thinning import Bridges

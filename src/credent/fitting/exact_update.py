@@ -9,15 +9,15 @@ from credent.errors import CredentError
 from credent.fitting.completion import Completion
 from credent.fitting.fit import note_on_observation
 from credent.fitting.joining import Joined
-from credent.fitting.options import Options
 from credent.fitting.separable import reach_of_declarations
 from credent.graph.clock import Stopwatch
 from credent.graph.linearity import NoSuchForm
+from credent.inputs.columns import Column
+from credent.inputs.labels import LabelBook
 from credent.language.history import History, Reach
-from credent.language.inputs import Column
-from credent.language.labels import LabelBook
 from credent.language.statement import Statement
 from credent.language.trace import Joint
+from credent.options import Options
 from credent.planning.carrying import carried
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.explanation import Explanation, eliminations

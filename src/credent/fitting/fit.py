@@ -27,12 +27,12 @@ from credent.fitting import (
 from credent.fitting.completion import Completion
 from credent.fitting.job import Job, Sampled
 from credent.fitting.keeping import Keeping, require_names
-from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.fitting.scratch import Scratch
 from credent.fitting.strategy import Strategy, strategy_of
 from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
+from credent.options import POINT_ESTIMATES, Options
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.explanation import eliminations, listed
 from credent.results.diagnostics import ConvergenceWarning

@@ -9,9 +9,9 @@ import numpy as np
 from credent.errors import CredentError, DataError, ShapeError
 from credent.fitting.batch import Batch
 from credent.graph.axes import Axis, Levels
+from credent.inputs.columns import Column
+from credent.inputs.labels import label_family
 from credent.language.history import History
-from credent.language.inputs import Column
-from credent.language.labels import label_family
 from credent.language.lengths import addition_to, without_additions
 from credent.language.markov import Markov, sequences_in
 from credent.language.observations import values_for

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from credent.fitting.options import Options
 from credent.graph.node import Node, ancestors
 from credent.graph.routine import Routine
 from credent.language.statement import Statement
+from credent.options import Options
 
 # The others say where a fit runs and what it shows or keeps, and change no draw.
 _DECISIVE = ("method", "draws", "chains", "seed", "rewrite", "repair", "target_accept", "max_depth", "device")

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credent.engines.runs import Journal, Run
-from credent.fitting.options import POINT_ESTIMATES, Options, require_memory
 from credent.fitting.scratch import Scratch
 from credent.fitting.warm_start import Tuning
 from credent.graph.clock import Stopwatch
 from credent.language.simulate import Values
 from credent.language.statement import Statement
+from credent.memory import require_memory
+from credent.options import POINT_ESTIMATES, Options
 from credent.planning.sites import Sites
 from credent.results.diagnostics import Diagnostics, diagnose
 from credent.results.draws import variables_of

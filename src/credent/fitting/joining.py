@@ -21,9 +21,9 @@ from credent.fitting.growth import (
 )
 from credent.graph.axes import Levels
 from credent.graph.node import Node
+from credent.inputs.columns import Column, as_input
+from credent.inputs.labels import label_family
 from credent.language.history import History, Pieces
-from credent.language.inputs import Column, as_input
-from credent.language.labels import label_family
 from credent.language.observations import observe, values_for
 from credent.language.statement import Statement
 from credent.results.new_inputs import has_same_data

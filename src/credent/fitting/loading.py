@@ -1,6 +1,5 @@
 """Gives a loaded posterior its model, and with it whatever was too large to save."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -44,18 +43,3 @@ def attach(post: Posterior, function: Callable) -> None:
         again = _completed(post, statement, absent)
     post.variables = {**post.variables, **{name: again[name] for name in absent}}
     post.problem = lambda: statement
-
-
-def load_posterior(path: str | os.PathLike, function: Callable | None) -> Posterior:
-    from credent.results.checked_file import interpreting
-    from credent.results.storage import load
-
-    post = load(path)
-    if function is not None:
-        attach(post, function)
-    elif post.saved is not None and post.saved.formula is not None:
-        from credent.formula.regression import restored
-
-        with interpreting(path, "a formula's fit"):
-            return restored(post)
-    return post

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from credent import upward
 from credent.errors import ModelError, UnknownNameError, require_type
 from credent.fitting.problem import Problem
 from credent.language.statement import Statement, bind, input_defaults
-
-if TYPE_CHECKING:
-    from credent.results.posterior import Posterior
 
 # Marks the file of a fit to a partitioned table.
 PARTITIONED = "_partitioned"
@@ -40,9 +38,7 @@ class Model:
             )
         source = table[0] if table else None
         if isinstance(source, str | os.PathLike) or any(map(is_dask, (source, *inputs.values()))):
-            from credent.partitioned.problem import PartitionedProblem
-
-            return PartitionedProblem.of(self.function, source, inputs)
+            return upward.partitioned_problem(self.function, source, inputs)
         return Problem(Statement.of(self.function, bind(self.function, source, inputs)))
 
     def __getattr__(self, name: str) -> Any:
@@ -56,19 +52,3 @@ class Model:
 def model(function: Callable[..., Any]) -> Model:
     """Make a model of a function whose first argument, `m`, records what is assigned to it."""
     return Model(function)
-
-
-def load(path: str | os.PathLike, model: Model | None = None) -> "Posterior":
-    """Open a saved posterior. With its model, which is checked against the file, it can predict too."""
-    from credent.fitting.loading import attach, load_posterior
-
-    if model is not None and not isinstance(model, Model):
-        raise ModelError("model= takes the function that @cr.model decorates, not a problem made from it.")
-    post = load_posterior(path, None)
-    if post.saved is not None and PARTITIONED in post.saved.stand_ins:
-        from credent.partitioned.posterior import restored
-
-        return restored(post, model and model.function)
-    if model is not None:
-        attach(post, model.function)
-    return post

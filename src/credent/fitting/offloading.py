@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from credent.compiler.team import Team
-from credent.engines.runtime import available_cores
+from credent.cores import available_cores
 from credent.fitting.job import Job
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credent.errors import whole_number
-from credent.fitting.options import METHODS, Options, require_choice
+from credent.errors import require_choice, whole_number
 from credent.graph.clock import Stopwatch
 from credent.language.density import log_density
 from credent.language.simulate import simulate
 from credent.language.statement import Statement
+from credent.options import METHODS, Options
 from credent.phrases import first_few
 from credent.results.draws import Draws, variables_of
 from credent.seeds import resolve_seed, seed_sequence

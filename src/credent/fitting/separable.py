@@ -14,8 +14,8 @@ from credent.fitting.joining import Joined
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.node import Node, ancestors
 from credent.graph.plain_arrays import shapes_of_plain_arrays
+from credent.inputs.columns import Column
 from credent.language.history import History, Reach
-from credent.language.inputs import Column
 from credent.language.trace import Declaration
 
 _ROWS_FROM_EACH_END = 2

@@ -13,13 +13,13 @@ from credent.fitting.exact_update import exact_posterior, may_be_exact, sites_of
 from credent.fitting.fit import fit
 from credent.fitting.growth import is_sequence
 from credent.fitting.joining import joined
-from credent.fitting.options import Options
 from credent.fitting.windows import Window, window_of
 from credent.graph.clock import Stopwatch
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import data
 from credent.graph.structural import positions
 from credent.language.history import History, Reach
+from credent.options import Options
 from credent.planning import sequences
 from credent.planning.closed_forms import ClosedForms, Frontier
 from credent.planning.sites import Sites

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from credent.distributions import Normal
 from credent.errors import FitError
-from credent.fitting.options import APPROXIMATIONS, POINT_ESTIMATES, Options
 from credent.graph.node import variables_in
 from credent.language.markov import Markov
 from credent.language.statement import Statement
+from credent.options import APPROXIMATIONS, POINT_ESTIMATES, Options
 from credent.planning import plan
 from credent.planning.explanation import Explanation, explain, listed, why_sampled
 from credent.planning.one_number import OneNumber, as_one_number

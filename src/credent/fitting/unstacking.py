@@ -11,8 +11,8 @@ import numpy as np
 
 from credent.distributions.base import Distribution
 from credent.fitting.job import Sampled
-from credent.fitting.options import Options
 from credent.graph.node import Node, data, settle
+from credent.options import Options
 from credent.planning.closed_forms import ClosedForms
 from credent.planning.stacking import Part, Stacking
 from credent.results.draws import Variable, dropped, variables_of

@@ -14,8 +14,8 @@ from credent.fitting.joining import Joined
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, ancestors
 from credent.graph.plain_arrays import shapes_of_plain_arrays
+from credent.inputs.labels import LabelBook
 from credent.language.history import History
-from credent.language.labels import LabelBook
 from credent.language.statement import Statement
 from credent.language.trace import Joint
 

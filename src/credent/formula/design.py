@@ -11,7 +11,7 @@ from credent.errors import DataError
 from credent.formula.syntax import Expression, Term, name_of
 from credent.formula.table import as_labels, codes_of, levels_of
 from credent.formula.transforms import Evaluator
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 
 # For each factor, its levels. One that holds numbers has None.
 Levels = dict[str, list[str] | None]

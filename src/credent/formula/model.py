@@ -19,7 +19,7 @@ from credent.formula.families import Likelihood
 from credent.formula.recipe import Recipe, variable_name
 from credent.graph.node import Node, Source, as_node, data
 from credent.graph.structural import plain
-from credent.language.labels import rows
+from credent.inputs.labels import rows
 from credent.language.trace import Recorder
 
 CENTRED = "_centred"

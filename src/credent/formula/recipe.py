@@ -15,7 +15,7 @@ from credent.formula.response import observed_values, require
 from credent.formula.syntax import CATEGORY_MAKERS, Expression, Syntax, name_of, parse
 from credent.formula.table import Table, place
 from credent.formula.transforms import Evaluator, States
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 
 _OWN_INPUTS = ("m", "offsets", "fixed_columns", "varying_columns", "trial_counts", "steps", "chain", "draw")
 _SYNONYMS = {

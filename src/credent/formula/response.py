@@ -9,7 +9,7 @@ from credent.formula.families import Family, family_named
 from credent.formula.syntax import Expression, Syntax
 from credent.formula.table import Table, as_labels, codes_of, has_gaps, levels_of, place, rows_of
 from credent.formula.transforms import Evaluator, States
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 
 REQUIREMENTS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     "numbers": ("numbers", np.isfinite),

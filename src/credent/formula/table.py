@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError, unknown_name
-from credent.language.inputs import Column, as_column, columns_of
+from credent.inputs.columns import Column, as_column, columns_of
 from credent.phrases import first_few
 
 Table = dict[str, Column]

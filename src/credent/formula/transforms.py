@@ -13,7 +13,7 @@ from credent.errors import CredentError, DataError, ModelError, unknown_name
 from credent.formula.calculator import Calculator
 from credent.formula.syntax import CATEGORY_MAKERS, PI, Expression
 from credent.formula.table import Table, as_labels, codes_of, levels_of, place, require_real_labels
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 
 # By the text of the call. Each holds only numbers and lists of them.
 States = dict[str, dict[str, Any]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credent.graph.clock import data_work
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.statement import Statement
 from credent.language.trace import Joint
 

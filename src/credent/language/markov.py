@@ -23,7 +23,7 @@ from credent.graph.axes import PLAIN, Axes, Axis, Shape, broadcast, describe
 from credent.graph.batching import batched
 from credent.graph.node import Node, Substitution, ancestors, as_node, dependents, variable, variables_in
 from credent.graph.structural import expand, plain, reduce
-from credent.language import labels
+from credent.inputs import labels
 from credent.language.lengths import length_for
 from credent.language.paths import Exactly, Paths, all_in_each
 from credent.language.simulate import bound

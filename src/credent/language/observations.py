@@ -10,7 +10,7 @@ from credent.distributions.base import Distribution
 from credent.errors import DataError, ShapeError
 from credent.graph.axes import PLAIN, Axes, Axis, Levels, Shape, describe
 from credent.graph.node import Node, data
-from credent.language.inputs import Column, as_column
+from credent.inputs.columns import Column, as_column
 
 
 def _places(name: str, levels: Levels, keys: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from credent.errors import DataError, ModelError, ShapeError, blaming, unknown_n
 from credent.graph.axes import PLAIN
 from credent.graph.clock import Stopwatch, data_work
 from credent.graph.node import Node, Substitution, variable
-from credent.language.inputs import as_input, columns_of
+from credent.inputs.columns import as_input, columns_of
 from credent.language.lengths import lengthened, without_additions
 from credent.language.observations import Observation, observe, values_for
 from credent.language.trace import Declaration, Joint, trace

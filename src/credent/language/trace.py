@@ -20,8 +20,8 @@ from credent.graph.axes import PLAIN, Axes, Axis, Shape, broadcast, describe
 from credent.graph.node import Node, Source, ancestors, as_node, data, variable, variables_in
 from credent.graph.structural import expand
 from credent.graph.summaries import Summaries, recording
-from credent.language import labels
-from credent.language.inputs import Column
+from credent.inputs import labels
+from credent.inputs.columns import Column
 from credent.language.lineage import Lineage
 from credent.language.observations import values_for
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from credent.engines.runtime import available_cores, single_threaded_blas
+from credent.cores import available_cores
+from credent.engines.runtime import single_threaded_blas
 from credent.errors import FitError
 from credent.executors import Crew
 from credent.fitting.fit import fit
-from credent.fitting.options import Options
 from credent.graph.clock import Stopwatch
 from credent.language.statement import Statement
+from credent.options import Options
 from credent.results.posterior import Posterior
 
 # Enough tasks that workers finish together, but none so long that an interruption has to wait.

@@ -10,7 +10,6 @@ import numpy as np
 
 from credent.engines import nuts
 from credent.errors import FitError, unknown_name
-from credent.fitting.options import Options, require_memory
 from credent.many import outcomes
 from credent.many.dispatch import Worker, dispatch
 from credent.many.fits import Fits
@@ -20,6 +19,8 @@ from credent.many.sampling import evaluated, sample
 from credent.many.sharing import Member, Templates
 from credent.many.subject import Observe, Subject, sorted_out
 from credent.many.template import Template
+from credent.memory import require_memory
+from credent.options import Options
 from credent.results.diagnostics import ConvergenceWarning
 
 # A block of groups holds about this many numbers at once, however many groups there are.

@@ -14,8 +14,8 @@ import numpy as np
 from credent.graph.axes import PLAIN, Axis
 from credent.graph.node import Node, Substitution, ancestors, data, variable
 from credent.graph.structural import reshape
-from credent.language import labels
-from credent.language.inputs import Column
+from credent.inputs import labels
+from credent.inputs.columns import Column
 from credent.language.statement import Statement, substituted
 from credent.language.trace import Joint, Recorder
 from credent.planning.sites import Site, Sites

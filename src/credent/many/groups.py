@@ -12,7 +12,7 @@ import numpy as np
 from credent.errors import DataError
 from credent.formula.syntax import takes_every_column
 from credent.formula.table import as_labels, columns_in, headings_of, levels_of, require_complete, rows_of
-from credent.language.inputs import Column, as_column, columns_of
+from credent.inputs.columns import Column, as_column, columns_of
 from credent.many.subject import FormulaSubject, Subject
 
 By = str | Sequence[str]

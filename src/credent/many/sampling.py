@@ -10,8 +10,8 @@ from credent.compiler.program import Program
 from credent.engines import nuts
 from credent.engines.batches import density_of
 from credent.engines.metric import geometric_mean
-from credent.fitting.options import Options
 from credent.many.template import Prepared, Template
+from credent.options import Options
 
 # Draws a chain, and the deepest tree, in the windows after which the metric is learned.
 _FIRST_WINDOW = (30, 5)

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credent.distributions import LogNormal, MultivariateNormal, Normal
-from credent.fitting.options import Options
 from credent.fitting.scouting import may_oscillate
 from credent.fitting.strategy import strategy_for
-from credent.language.inputs import Column, as_column
+from credent.inputs.columns import Column, as_column
 from credent.language.simulate import Values
 from credent.language.statement import Statement
 from credent.many.forms import form_of, lifted, signature_of, traced_without_data
 from credent.many.subject import Case, ModelSubject, Subject
 from credent.many.template import Template
+from credent.options import Options
 from credent.planning.sites import Sites, sites_of
 from credent.planning.target import target_of
 from credent.results.draws import variables_of

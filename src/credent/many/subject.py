@@ -9,13 +9,13 @@ import numpy as np
 
 from credent.errors import DataError, ModelError, unknown_name
 from credent.fitting.model import Model
-from credent.fitting.options import Options
 from credent.formula.model import listed_names
 from credent.formula.prepared import Formula, read_for
 from credent.formula.syntax import parse, takes_every_column
 from credent.formula.table import headings_of
-from credent.language.inputs import Column, as_input, columns_of
+from credent.inputs.columns import Column, as_input, columns_of
 from credent.language.statement import Statement, bind
+from credent.options import Options
 from credent.results.draws import Variable
 from credent.seeds import resolve_seed
 from credent.tables import read_table

@@ -16,13 +16,13 @@ import numpy as np
 from credent.comparing.loo import error_of_sum
 from credent.comparing.pointwise import reduced_likelihoods
 from credent.errors import CredentError, FitError, ShapeError
-from credent.fitting.options import POINT_ESTIMATES, Options
 from credent.formula.table import columns_in, has_gaps
 from credent.language.statement import Statement
 from credent.many.dispatch import Worker, dispatch
 from credent.many.folds import Folds, folds_of
 from credent.many.groups import By, opened, seed_for, used_columns
 from credent.many.subject import FormulaSubject, Observe, Subject, sorted_out
+from credent.options import POINT_ESTIMATES, Options
 from credent.results.diagnostics import ConvergenceWarning
 
 # A predictive density that rests on fewer draws than this is probably too low.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError, ModelError, tails_of, whole_number
-from credent.language.inputs import as_column
+from credent.inputs.columns import as_column
 from credent.networks import dirichlet, gaps, graphs
 from credent.networks.dirichlet import Tables
 from credent.networks.drawn_answers import DrawnQuery, warn_if_correlated

@@ -9,7 +9,7 @@ import numpy as np
 
 from credent.contraction.packing import UNKNOWN
 from credent.errors import DataError, UnknownNameError, unknown_name
-from credent.language.inputs import columns_of
+from credent.inputs.columns import columns_of
 from credent.networks.layout import Layout, position_finder
 from credent.networks.parts import Parts
 

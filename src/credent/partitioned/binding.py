@@ -9,8 +9,8 @@ import numpy as np
 from credent.errors import DataError, ModelError, blaming
 from credent.graph.node import ancestors
 from credent.graph.summaries import REDUCTIONS, Summaries
-from credent.language.inputs import as_column, as_input, columns_of
-from credent.language.labels import LabelBook
+from credent.inputs.columns import as_column, as_input, columns_of
+from credent.inputs.labels import LabelBook
 from credent.language.statement import Statement
 from credent.language.trace import Joint
 from credent.partitioned.rows import Rows, length_of, picked

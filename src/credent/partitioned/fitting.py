@@ -5,15 +5,15 @@ What stands for them is an ordinary declaration, so the planner and the engines 
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from credent.engines.runtime import available_cores, single_threaded_blas
+from credent.cores import available_cores
+from credent.engines.runtime import single_threaded_blas
 from credent.errors import DataError, FitError
-from credent.fitting.options import Options, require_memory
 from credent.fitting.problem import Problem
 from credent.fitting.strategy import strategy_for
 from credent.graph.clock import Stopwatch
@@ -21,6 +21,8 @@ from credent.graph.node import variable, variables_in
 from credent.language.observations import Observation
 from credent.language.statement import Statement
 from credent.language.trace import Declaration, Joint
+from credent.memory import require_memory
+from credent.options import Options
 from credent.partitioned.additivity import require_additive, terms_of
 from credent.partitioned.binding import Binding, refuse
 from credent.partitioned.posterior import PartitionedPosterior
@@ -41,13 +43,6 @@ _MOST_READING_THREADS = 6
 COPIES_IN_MEMORY = 8
 
 
-def _checked(options: Mapping[str, Any]) -> Options:
-    """Mistakes in the options should not wait for a pass over the table."""
-    known = {field.name for field in fields(Options)} - {"extras"}
-    extras = {name: value for name, value in options.items() if name not in known}
-    return Options(**{name: options[name] for name in known & options.keys() - {"seed"}}, extras=extras)
-
-
 def _all_rows(binding: Binding, partition: Partition) -> list[Rows]:
     return [rows for _, rows in binding.batches(partition)]
 
@@ -63,7 +58,8 @@ def _plan(problem: Problem, sample: Statement, method: str, rewrite: bool) -> st
 
 class TableFit:
     def __init__(self, table: Table, binding: Binding, options: Mapping[str, Any]) -> None:
-        self._table, self._options = table, _checked(options)
+        # Mistakes in the options should not wait for a pass over the table.
+        self._table, self._options = table, Options.of({**options, "seed": 0})
         self._local_options: dict[str, Any] = {**options, "executor": None}
         if not binding.headings:
             raise DataError('The model reads no column of the table. Name one to observe: given(y="y").')

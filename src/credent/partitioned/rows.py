@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from credent.errors import DataError
-from credent.language.inputs import Column
-from credent.language.labels import label_family
+from credent.inputs.columns import Column
+from credent.inputs.labels import label_family
 from credent.planning.rows import cells_of
 
 Rows = dict[str, Column]

@@ -14,7 +14,7 @@ from credent.compiler.program import Program, value_and_gradient
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import FitError, blaming
 from credent.executors import Crew, is_dask_client
-from credent.fitting.options import require_memory
+from credent.memory import require_memory
 from credent.partitioned.additivity import terms_of
 from credent.partitioned.binding import Binding, at_least_two
 from credent.partitioned.rows import length_of

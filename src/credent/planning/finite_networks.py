@@ -1,4 +1,4 @@
-"""Hands a web of finite scalars to the engine of `networks`, if no other unknown touches it.
+"""Hands a web of finite scalars to `contraction`, if no other unknown touches it.
 
 Such sums need no gradient, so they are done in numbers, in a good order, and give every marginal at once.
 """
@@ -98,7 +98,7 @@ def _lookups(log_tables: list, web: Values) -> list[Node]:
 def sum_out_web(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, unless the variable is in such a web of a size that fits."""
     web = _web(sites, site.value)
-    from credent.networks.elimination import Factor, cliques_of, posteriors
+    from credent.contraction.elimination import Factor, cliques_of, posteriors
 
     members = [other for other in sites.latents + sites.likelihoods if not _scope(other).isdisjoint(web)]
     factors, rank = sites.factors_of(web), {node: at for at, node in enumerate(web)}

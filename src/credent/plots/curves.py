@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from credent.errors import CredentError, ModelError, tails_of, unknown_name
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.plots.fitted import Curve, codes, curve_at_the_data, curves_against, evenly, levels
 from credent.plots.panels import BLUE, COLOURS, GREY, INK, Panel, label_ticks, legend_above, plain
 from credent.plots.regressions import Regression

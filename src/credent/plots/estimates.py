@@ -2,7 +2,7 @@
 
 import math
 
-from credent.fitting.options import APPROXIMATIONS
+from credent.options import APPROXIMATIONS
 from credent.plots.page import Block, Details, Notice, Table
 from credent.results import summary
 from credent.results.draws import Variable

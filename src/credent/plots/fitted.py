@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credent.errors import tails_of
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.plots.regressions import Regression
 from credent.plots.replicates import draws_for
 from credent.results.empirical import quantiles

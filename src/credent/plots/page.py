@@ -18,14 +18,15 @@ import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from credent.plots.diagram import Diagram
 from credent.plots.markup import any_script, render
 from credent.replacing import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from credent.plots.diagram import Diagram
 
 # The reader's browser draws the text, so any script that it has a font for shows. The salt fixes the ids.
 _SVG_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "credent", "svg.image_inline": True}
@@ -91,7 +92,7 @@ class Details:
     blocks: Sequence["Block"]
 
 
-Block = str | Notice | Table | Code | Picture | Gallery | Details | Diagram
+Block: TypeAlias = "str | Notice | Table | Code | Picture | Gallery | Details | Diagram"
 
 
 @dataclass(frozen=True)

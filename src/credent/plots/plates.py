@@ -3,7 +3,7 @@
 import copy
 
 from credent.graph.node import Node, ancestors, variable
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.statement import Statement
 from credent.language.trace import Declaration
 from credent.plots import diagram

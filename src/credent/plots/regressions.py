@@ -11,7 +11,7 @@ import numpy as np
 from credent.distributions.base import Distribution
 from credent.distributions.truncated import Bounded
 from credent.errors import CredentError
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.simulate import bound
 from credent.language.statement import Statement
 from credent.plots.replicates import thinned

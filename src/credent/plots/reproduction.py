@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from credent.fitting.options import Options
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.lengths import without_additions
+from credent.options import Options
 from credent.plots.page import Block, Code, Table
 from credent.results.posterior import Posterior
 

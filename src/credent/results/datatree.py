@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.results.draws import Variable
 from credent.results.posterior import Posterior
 
@@ -73,8 +74,6 @@ def suits_arviz(variable: Variable) -> bool:
 
 def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
     """The groups, and for each variable with draws in the posterior group, its name there."""
-    from credent import __version__
-
     dimensions, leading = _Dimensions(set(post.variables)), ["chain", "draw"]
     dimensions.labels |= {"chain": np.arange(post.chains), "draw": np.arange(post.draws)}
     groups: dict[str, dict[str, tuple[list[str], Any]]] = {
@@ -110,7 +109,7 @@ def layout(post: Posterior) -> tuple[dict[str, xr.Dataset], dict[str, str]]:
     groups["sample_stats"] = {name: (leading, values) for name, values in post.sample_stats.items()}
     attributes = {
         "inference_library": "credent",
-        "inference_library_version": __version__,
+        "inference_library_version": version("credent"),
         "verdict": str(post.diagnostics),
     }
     return {

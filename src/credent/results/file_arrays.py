@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.results.checked_file import Contents, require_shape
 
 # Arrays of up to this many numbers go in the record itself, since a netCDF variable takes milliseconds.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import CredentError, DataError, ModelError, ShapeError, blaming, whole_number
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.lengths import addition_to, lengthened, without_additions
 from credent.language.markov import Markov, TransitionCountError, sequences_in
 from credent.language.simulate import Values, bound

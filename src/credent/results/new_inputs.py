@@ -8,7 +8,7 @@ import numpy as np
 from credent.errors import CredentError, DataError, unknown_name
 from credent.graph.axes import Axis
 from credent.graph.node import Node, ancestors
-from credent.language.inputs import Column, as_input, columns_of
+from credent.inputs.columns import Column, as_input, columns_of
 from credent.language.statement import Statement, input_defaults, missing_input
 from credent.language.trace import Declaration, Joint
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from credent.errors import ModelError
 from credent.graph.evaluate import evaluate
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.lengths import without_additions
 from credent.language.statement import Statement, input_defaults
 from credent.results.draws import Variable, filled_in, variables_of

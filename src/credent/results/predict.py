@@ -12,7 +12,7 @@ from credent.errors import DataError, ModelError, ShapeError, tails_of
 from credent.graph.axes import Axis
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, settle
-from credent.language.inputs import Column
+from credent.inputs.columns import Column
 from credent.language.lengths import lengthened
 from credent.language.observations import is_partly_missing, observe, values_for
 from credent.language.simulate import Values, draw

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credent import upward
 from credent.errors import ModelError, tails_of
 from credent.graph.linearity import NoSuchForm
 from credent.language.markov import Markov
@@ -260,9 +261,7 @@ class States:
 
         `readings` names an observed variable to show as dots, or gives (times, values).
         """
-        from credent.plots.states import plot_states
-
-        return plot_states(self, elements, filtered, readings, prob)
+        return upward.plot_states(self, elements, filtered, readings, prob)
 
 
 def last_states(

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from credent.errors import ModelError
-from credent.fitting.options import Options
+from credent.options import Options
 from credent.results import netcdf
 from credent.results.checked_file import Contents, opened, require_shape, write_atomically
 from credent.results.datatree import has_draws_to_store, layout, suits_arviz

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError, unknown_name
-from credent.language.inputs import Column, as_column
+from credent.inputs.columns import Column, as_column
 from credent.networks.labelled import names_in
 from credent.structure.inputs import experiments, raw_columns
 

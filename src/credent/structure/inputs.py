@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credent.errors import DataError, unknown_name
-from credent.language.inputs import as_column, columns_of
+from credent.inputs.columns import as_column, columns_of
 
 _NO_EXPERIMENT = {"", "none", "na", "nan", "-", "0", "control", "observational", "observed"}
 

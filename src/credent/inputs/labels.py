@@ -12,7 +12,7 @@ from credent.errors import DataError, ModelError
 from credent.graph.axes import Axis, Levels
 from credent.graph.clock import data_work
 from credent.graph.node import Node, Source, data, nodes_in, numpy_time, source_of
-from credent.language.inputs import as_input
+from credent.inputs.columns import as_input
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,0 @@
-from credent.contraction.elimination import Factor, cliques_of, contract, posteriors  # noqa: F401
