@@ -6,6 +6,7 @@ NumPy's spelling: `numpy_api` routes a call to `indexing`, `shaping`, `array_fun
     `composites`. Calls on data alone may go to `on_data`, and are watched by `summaries` and `plain_arrays`.
 Passes over a graph: `evaluate`, `derivative`, `batching`, `linearity`, `rolling`, `columns`, `scalars`, and
     `simplify` with `unique` and `exactness`.
+Python loops as arrays: `vectorising`, `accumulations`, `steps`.
 `routine` closes a graph into a function, and `clock` keeps a fit's timings.
 """
 
