@@ -110,6 +110,8 @@ def compare(posteriors: Mapping[str, Posterior], prior: Mapping[str, float] | No
     """
     import pandas as pd
 
+    from credent.results.frames import WholeFrame
+
     require_same_data(posteriors)
     names = list(posteriors)
     shares = 1.0 if prior is None else shares_of(prior, names, "prior")
@@ -125,7 +127,7 @@ def compare(posteriors: Mapping[str, Posterior], prior: Mapping[str, float] | No
         reasons = "".join(f"\n- {name}: {note}" for name in names for note in notes[name] if note)
         raise FitError(f"Neither the evidence nor LOO is known for all of these models.{reasons}")
 
-    table = pd.DataFrame(index=pd.Index(names, name="model"))
+    table = WholeFrame(index=pd.Index(names, name="model"))
 
     def column(values: Mapping[str, float]) -> list[float]:
         return [values.get(name, np.nan) for name in names]

@@ -24,10 +24,9 @@ from credent.formula.table import (
     require_complete,
     rows_of,
 )
-from credent.language.inputs import Column, columns_of
+from credent.inputs.columns import Column, columns_of
 from credent.results import summary
 from credent.results.draws import Draws, Variable
-from credent.results.empirical import from_draws
 from credent.results.origin import SavedFormula
 from credent.results.posterior import Posterior
 from credent.results.predict import summary_columns
@@ -81,18 +80,7 @@ class Regression(Posterior):
         if name in self.variables or not isinstance(name, str) or spelling(name) not in self._spellings:
             return super()._variable(name)
         own, at = self._spellings[spelling(name)]
-        whole = self.variables[own]
-        if at is None:
-            return whole
-        return Variable(name, whole.role, (), (), lambda: whole.flat.reshape(len(whole.flat), -1)[:, at])
-
-    def closed_form(self, name: str) -> Any:
-        own = self._variable(name).name
-        return super().closed_form(own) if own in self.variables else None
-
-    def marginal(self, name: str) -> Any:
-        own = self._variable(name)
-        return super().marginal(own.name) if own.name in self.variables else from_draws(own.flat, False)
+        return self.variables[own] if at is None else self.variables[own].element(at)
 
     def _new_rows(self, table: Any, names: list[str]) -> tuple[Table, int]:
         columns = columns_in(table, names)

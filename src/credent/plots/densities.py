@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from credent.distributions.base import Distribution
 from credent.errors import CredentError
 from credent.graph.evaluate import evaluate
-from credent.graph.node import Node, data
+from credent.graph.node import data
 from credent.language.simulate import Values, draw
 from credent.planning.sites import sites_of
 from credent.plots.elements import Elements
 from credent.plots.panels import BLUE, GREY, ORANGE, Panel, legend_above
-from credent.results.posterior import Posterior
+from credent.results.posterior import Posterior, one_element
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -39,13 +39,8 @@ def _is_of_numbers(law: object) -> bool:
 
 
 def _density_of(law: Distribution, element: Elements) -> Curve:
-    shape = element.variable.shape
-    place = np.unravel_index(element.places[0], shape)
-
-    def at_place(node: Node, own_rank: int) -> Node:
-        return data(np.broadcast_to(node.value, shape + node.shape[node.ndim - own_rank :])[place])
-
-    return lambda x: np.exp(law.map(at_place).log_density(data(x)).value)
+    own = one_element(law, element.variable.shape, element.places[0])
+    return lambda x: np.exp(own.log_density(data(x)).value)
 
 
 def _frequencies(draws: np.ndarray) -> Curve:

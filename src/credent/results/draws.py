@@ -17,12 +17,16 @@ from credent.language.statement import Statement
 from credent.results.empirical import quantiles
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from credent.comparing.decisions import Decision, Utility
     from credent.comparing.expectations import Function
     from credent.results.posterior import Estimate
 
 # A derived quantity with more elements than this is left out of summaries unless it is asked for.
 _LARGEST_SUMMARISED = 200
+# A misspelt element is compared with this many names.
+_MOST_SUGGESTED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,8 @@ class Variable:
     dtype: np.dtype | None = None
     # False if `keep=` left it out.
     is_kept: bool = True
+    # For one element of an array: the array's name, and the element's flat position.
+    part_of: tuple[str, int] | None = None
 
     @property
     def is_at_hand(self) -> bool:
@@ -82,6 +88,26 @@ class Variable:
     @cached_property
     def flat(self) -> np.ndarray:
         return self.compute()
+
+    def element(self, place: int) -> "Variable":
+        """The element at a flat position, as a variable of its own."""
+        return Variable(
+            self.element_names(np.array([place]))[0],
+            self.role,
+            (),
+            (),
+            lambda: self.flat.reshape(len(self.flat), -1)[:, place],
+            part_of=(self.name, place),
+        )
+
+    def place_of(self, name: str) -> int | None:
+        """The flat position of the element with this name, in which spaces after commas are optional."""
+        if not (self.shape and name.startswith(f"{self.name}[")):
+            return None
+        names = self.element_names()
+        if name not in names:
+            name, names = name.replace(", ", ","), [each.replace(", ", ",") for each in names]
+        return names.index(name) if names.count(name) == 1 else None
 
     def element_names(self, places: np.ndarray | None = None) -> list[str]:
         """The name of each element, or of those at some flat positions."""
@@ -124,6 +150,34 @@ def filled_in(observed: np.ndarray, imputed: np.ndarray) -> np.ndarray:
     filled = np.repeat(observed[None], len(imputed), axis=0)
     filled[:, np.isnan(observed)] = imputed
     return filled
+
+
+def estimate_headings(prob: float) -> list[str]:
+    return ["mean", "sd", *(f"{100 * tail:g}%" for tail in tails_of(prob))]
+
+
+@np.errstate(all="ignore")
+def estimates(draws: np.ndarray, prob: float) -> list[np.ndarray]:
+    """From draws by (draw, element), the figures under `estimate_headings`."""
+    sd = draws.std(axis=0, ddof=min(1, len(draws) - 1))
+    return [draws.mean(axis=0), sd, *quantiles(draws, tails_of(prob))]
+
+
+def estimates_of(variable: Variable, prob: float) -> dict[str, np.ndarray]:
+    if variable.flat.dtype.kind not in "biuf":
+        raise ModelError(f"'{variable.name}' holds labels, and a summary needs numbers. Leave it out.")
+    draws = variable.flat.reshape(len(variable.flat), -1).astype(float, copy=False)
+    return dict(zip(estimate_headings(prob), estimates(draws, prob), strict=True))
+
+
+def table_of(parts: list[tuple[list[str], dict[str, np.ndarray]]]) -> "pd.DataFrame":
+    """One table from each variable's element names and columns."""
+    from credent.results.frames import WholeFrame
+
+    columns = {
+        key: np.concatenate([part[key] for _, part in parts]) for key in (parts[0][1] if parts else ())
+    }
+    return WholeFrame(columns, index=[name for names, _ in parts for name in names])
 
 
 def variables_of(
@@ -209,11 +263,19 @@ class Draws(Mapping[str, np.ndarray]):
         self._dropped = frozenset(variable.name for variable in listed if not variable.is_kept)
 
     def _variable(self, name: str) -> Variable:
-        if not isinstance(name, str) or name not in self.variables:
+        """A variable, or one element under the name that summaries give it."""
+        if not isinstance(name, str):
             raise unknown_name(name, list(self))
         if name in self._dropped:
             not_kept(name)
-        return self.variables[name]
+        if name in self.variables:
+            return self.variables[name]
+        for owner in (self._variable(each) for each in self.variables if name.startswith(f"{each}[")):
+            if (place := owner.place_of(name)) is not None:
+                return owner.element(place)
+            if owner.shape:
+                raise unknown_name(name, owner.element_names()[:_MOST_SUGGESTED], "element")
+        raise unknown_name(name, list(self))
 
     def __getitem__(self, name: str) -> np.ndarray:
         variable = self._variable(name)
@@ -261,6 +323,12 @@ class Draws(Mapping[str, np.ndarray]):
         """The lower and upper ends of the central interval that holds this much probability."""
         lower, upper = quantiles(self._variable(name).flat, tails_of(prob))
         return lower, upper
+
+    def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
+        """A table with a row for each element of these variables, or by default of the random ones."""
+        variables = [self._variable(name) for name in names]
+        variables = variables or [v for v in self.variables.values() if v.is_summarised and v.is_at_hand]
+        return table_of([(v.element_names(), estimates_of(v, prob)) for v in variables])
 
     def expectation(self, function: "Function") -> "Estimate":
         """The mean of `function(values)` and its Monte Carlo error. `values[name]` is (draw, ...)."""

@@ -12,10 +12,11 @@ from credent.distributions import Beta, Dirichlet
 from credent.distributions.base import Distribution
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import ModelError, require_type, tails_of
+from credent.graph.node import Node, data
 from credent.language.statement import Statement
 from credent.results import predict, summary
 from credent.results.diagnostics import Diagnostics
-from credent.results.draws import Draws, Variable, not_kept
+from credent.results.draws import Draws, Variable, not_kept, table_of
 from credent.results.empirical import from_draws
 from credent.seeds import seed_sequence
 
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
     from credent.comparing.loo import Loo
     from credent.comparing.predictive import PredictiveCheck, Statistic
     from credent.comparing.sensitivity import PriorCheck
-    from credent.fitting.options import Options
     from credent.fitting.warm_start import Tuning
     from credent.language.history import History
+    from credent.options import Options
     from credent.planning.closed_forms import ClosedForms
     from credent.results.file_forms import SavedForms
     from credent.results.origin import Origin
@@ -53,6 +54,23 @@ class Estimate:
 
     def __format__(self, spec: str) -> str:
         return format(self.value, spec) if spec else str(self)
+
+
+def _by_element(law: Any) -> Distribution | None:
+    """The exact distribution of each element by itself, if a closed form gives that."""
+    if isinstance(law, Dirichlet):
+        return Beta(law.alpha, law.alpha.sum(-1, keepdims=True) - law.alpha)
+    return law if isinstance(law, Distribution) and not law.event()[0] else None
+
+
+def one_element(law: Distribution, shape: tuple[int, ...], place: int) -> Distribution:
+    """From a distribution of arrays of this shape, that of the element at a flat position."""
+    at = np.unravel_index(place, shape)
+
+    def picked(node: Node, own_rank: int) -> Node:
+        return data(np.broadcast_to(node.value, shape + node.shape[node.ndim - own_rank :])[at])
+
+    return law.map(picked)
 
 
 class Posterior(Draws):
@@ -115,16 +133,22 @@ class Posterior(Draws):
 
     def closed_form(self, name: str) -> Any:
         """A variable's exact marginal distribution, or None."""
-        is_unknown = self._variable(name).role in ("random", "derived")
-        return self.closed_forms.marginal(name) if self.closed_forms and is_unknown else None
+        variable = self._variable(name)
+        if variable.part_of:
+            whole, place = variable.part_of
+            law = _by_element(self.closed_form(whole))
+            return None if law is None else one_element(law, self.variables[whole].shape, place)
+        is_unknown = variable.role in ("random", "derived")
+        return self.closed_forms.marginal(variable.name) if self.closed_forms and is_unknown else None
 
     def marginal(self, name: str) -> Any:
         """The distribution of each element: in closed form where the fit has one, else from the draws."""
         law = self.closed_form(name)
         if isinstance(law, Distribution):
             return law
-        draws = self._variable(name).flat
-        item = self.problem().joint[name] if self.problem else None
+        variable = self._variable(name)
+        draws, (whole, _) = variable.flat, variable.part_of or (variable.name, 0)
+        item = self.problem().joint[whole] if self.problem else None
         is_discrete = bool(item and item.distribution and item.distribution.support.discrete)
         return from_draws(draws, is_discrete or draws.dtype.kind != "f")
 
@@ -134,17 +158,18 @@ class Posterior(Draws):
 
     def sd(self, name: str) -> Any:
         if self.standard_error is not None:
-            return self.standard_error(self._variable(name).name)[()]
+            variable = self._variable(name)
+            if variable.part_of:
+                return np.ravel(self.standard_error(variable.part_of[0]))[variable.part_of[1]]
+            return self.standard_error(variable.name)[()]
         law = self.closed_form(name)
         return super().sd(name) if law is None else np.sqrt(law.var())
 
     def interval(self, name: str, prob: float = 0.95) -> tuple[Any, Any]:
         if self.standard_error is not None:
             raise ModelError('A point estimate has no intervals. Use sd(), or fit with method="laplace".')
-        law = self.closed_form(name)
-        if isinstance(law, Dirichlet):
-            law = Beta(law.alpha, law.alpha.sum(-1, keepdims=True) - law.alpha)
-        if not isinstance(law, Distribution) or law.event()[0]:
+        law = _by_element(self.closed_form(name))
+        if law is None:
             return super().interval(name, prob)
         lower, upper = map(law.quantile, tails_of(prob))
         return lower, upper
@@ -159,14 +184,8 @@ class Posterior(Draws):
 
     def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
         """A table with a row for each element of these variables, or by default of all but the observed."""
-        import pandas as pd
-
         variables = [self._variable(name) for name in names] or summary.summarised(self)
-        parts = [summary.columns_of(self, variable, prob) for variable in variables]
-        columns = {
-            key: np.concatenate([part[key] for _, part in parts]) for key in (parts[0][1] if parts else ())
-        }
-        table = pd.DataFrame(columns, index=[name for element_names, _ in parts for name in element_names])
+        table = table_of([summary.columns_of(self, variable, prob) for variable in variables])
         table.columns.name = None if self.diagnostics.ok else "CHECKS FAILED"
         table.attrs["verdict"] = summary.verdict(self)
         return table

@@ -10,10 +10,8 @@ import numpy as np
 from credent.blocks import VALUES_IN_CACHE, blocks_of
 from credent.cores import on_all_cores
 from credent.distributions import Dirichlet
-from credent.errors import tails_of
 from credent.phrases import printable
-from credent.results.draws import DeferredVariables, Variable
-from credent.results.empirical import quantiles
+from credent.results.draws import DeferredVariables, Variable, estimate_headings, estimates
 
 if TYPE_CHECKING:
     from credent.results.posterior import Posterior
@@ -48,14 +46,12 @@ def _from_draws(post: "Posterior", variable: Variable, prob: float, limit: int |
     def of_block(block: slice) -> list[np.ndarray]:
         columns = every[:, block]
         pooled = np.ascontiguousarray(np.broadcast_to(columns, (count, columns.shape[1])), float)
-        with np.errstate(all="ignore"):
-            sd = pooled.std(axis=0, ddof=min(1, count - 1))
-            estimates = [pooled.mean(axis=0), sd, *quantiles(pooled, tails_of(prob))]
+        mean, sd, *ends = estimates(pooled, prob)
         if post.closed_forms is not None:
-            return [*estimates, sd / math.sqrt(count), np.zeros(len(sd), bool)]
+            return [mean, sd, *ends, sd / math.sqrt(count), np.zeros(len(sd), bool)]
         draws = pooled.reshape(post.chains, post.draws, -1)
         r_hat, bulk, tail = convergence(draws)
-        return [*estimates, monte_carlo_errors(draws)[0], bulk, tail, r_hat]
+        return [mean, sd, *ends, monte_carlo_errors(draws)[0], bulk, tail, r_hat]
 
     blocks = blocks_of(every.shape[1], count, VALUES_IN_CACHE)
     if len(blocks) < 2:
@@ -73,7 +69,7 @@ def columns_of(
     if variable.observed is not None and not len(variable.unknown_places):
         variable = replace(variable, observed=None, impute=None)
     name, places = variable.name, variable.unknown_places[:limit]
-    keys = ["mean", "sd", *(f"{100 * tail:g}%" for tail in tails_of(prob)), "mcse"]
+    keys = [*estimate_headings(prob), "mcse"]
     keys += ["ess_bulk", "ess_tail", "r_hat"] if post.closed_forms is None else ["exact"]
     if _has_exact_figures(post, variable):
         exact = (post.mean(name), post.sd(name), *post.interval(name, prob))
@@ -128,8 +124,8 @@ def _table(post: "Posterior", variables: list[Variable], favoured: Sequence[str]
         is_whole = variable.name in favoured and size <= _MOST_PRINTED_ROWS
         names, columns = columns_of(post, variable, 0.95, None if is_whole else limit)
         for at, name in enumerate(names):
-            estimates = [rounded(columns[key][at], columns["sd"][at]) for key in rows[0][1:5]]
-            rows.append([printable(name), *estimates, *check_cells(columns, at)])
+            figures = [rounded(columns[key][at], columns["sd"][at]) for key in rows[0][1:5]]
+            rows.append([printable(name), *figures, *check_cells(columns, at)])
         if size > len(names):
             rows.append([f"... and {size - len(names):,} more of {printable(variable.name)}; see summary()"])
     if len(variables) > _MOST_PRINTED_ROWS:
