@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from itertools import takewhile
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -12,6 +15,24 @@ from credent.errors import ModelError, UnknownNameError
 
 if TYPE_CHECKING:
     from credent.graph.node import Node
+
+
+_USUAL_REMEDY = (
+    "Use it as it is in NumPy's functions; write cr.constant([[a, b], [c, d]]) or np.stack([a, b]) for "
+    "np.array or a list, cr.constant(table)[index] for table[index], and cr.logsumexp, cr.softmax or "
+    "np.linalg for SciPy's."
+)
+_REMEDIES = {
+    "scipy.stats": (
+        "In place of scipy.stats, call Credent's distributions, as in cr.Normal(mean, sd=sd).cdf(x). They "
+        "have logpdf, cdf, logcdf, logsf and quantile."
+    ),
+    "scipy.spatial": "For distances between rows, write np.linalg.norm(a[:, None] - b[None, :], axis=-1).",
+}
+
+
+def _is_library(module: str) -> bool:
+    return module == __name__ or module.partition(".")[0] in ("numpy", "scipy")
 
 
 def _numpy(name: str, *args: Any, **keywords: Any) -> Any:
@@ -52,11 +73,11 @@ class ArrayLike:
         )
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise ModelError(
-            "A graph value cannot become a plain array. Use it as it is in NumPy's functions; write "
-            "cr.constant([[a, b], [c, d]]) or np.stack([a, b]) for np.array or a list, "
-            "cr.constant(table)[index] for table[index], and cr.logsumexp or cr.softmax for SciPy's."
-        )
+        # NumPy's conversion is in C, so the nearest frames are those of the library that asked for it.
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+        packages = [".".join(name.split(".")[:2]) for name in takewhile(_is_library, modules)]
+        remedy = next((_REMEDIES[name] for name in reversed(packages) if name in _REMEDIES), _USUAL_REMEDY)
+        raise ModelError(f"A graph value cannot become a plain array. {remedy}")
 
     def __getattr__(self, name: str) -> NoReturn:
         raise UnknownNameError(

@@ -12,6 +12,7 @@ import numpy as np
 from credent.errors import ModelError, ShapeError
 from credent.graph.indexing import getitem
 from credent.graph.node import Node, as_node, data
+from credent.graph.rarer_functions import RARER_FUNCTIONS
 from credent.graph.structural import positions, take
 
 
@@ -144,6 +145,7 @@ def _block(arrays: Any) -> Node:
 
 
 COMPOSITES: dict[str, Callable[..., Any]] = {
+    **RARER_FUNCTIONS,
     "einsum": _einsum,
     "tensordot": _tensordot,
     "inner": _inner,

@@ -203,6 +203,11 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "psi": Elementwise(_special("psi"), (_undefined,)),
     "erf": Elementwise(_special("erf"), (lambda g, y, x: g * (2 / sqrt(pi)) * np.exp(-x * x),)),
     "erfc": Elementwise(_special("erfc"), (lambda g, y, x: g * (-2 / sqrt(pi)) * np.exp(-x * x),)),
+    "i0e": Elementwise(_special("i0e"), (lambda g, y, x: g * (apply("i1e", x) - np.sign(x) * y),)),
+    "i1e": Elementwise(
+        _special("i1e"),
+        (lambda g, y, x: g * np.where(x == 0.0, 0.5, apply("i0e", x) - y * (np.sign(x) + 1.0 / x)),),
+    ),
     "erfinv": _inverse("erfinv", "erf", 0),
     "ndtr": Elementwise(
         lambda x: 0.5 * _special("erfc")(-x / sqrt(2)),
