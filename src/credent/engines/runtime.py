@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from credent.cores import available_cores  # noqa: F401
 from credent.errors import FitError
 from credent.graph.clock import loading
 

@@ -1,33 +1,17 @@
 """Sets up what chains run on: threads or an executor, with a checkpoint and a scratch file if asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 
+from credent.cores import available_cores
 from credent.engines.runs import Arrangements
-from credent.engines.runtime import Workers, available_cores
-from credent.engines.walk import Discrete
+from credent.engines.runtime import Workers
+from credent.fitting.blueprint import Blueprint
 from credent.fitting.job import Job
-from credent.graph.node import Node
-from credent.planning.gibbs_steps import Step
-from credent.planning.jump_graphs import JumpGraphs
 
 # A round trip to another process takes milliseconds, so its turns are longer than a thread's.
 _REMOTE_STRETCH = 10
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """The graphs from which chains are compiled: a density, a Gibbs sweep, or both."""
-
-    inputs: Sequence[Node]
-    outputs: Sequence[Node] = ()
-    settings: Sequence[Node] = ()
-    steps: Sequence[Step] = ()
-    # For a random walk: its discrete elements, and how many continuous ones come before them.
-    walk: tuple[Discrete, int] | None = None
-    jumps: JumpGraphs | None = None
 
 
 def workers_for(job: Job) -> Workers:

@@ -10,7 +10,8 @@ from credent.compiler.program import value_and_gradient
 from credent.engines.gibbs_chains import GibbsChains
 from credent.engines.runs import Run
 from credent.errors import FitError
-from credent.fitting.arranging import Blueprint, arranged, workers_for
+from credent.fitting.arranging import arranged, workers_for
+from credent.fitting.blueprint import Blueprint
 from credent.fitting.gibbs_start import Starts
 from credent.fitting.interleaving import Interleaving
 from credent.fitting.job import Job, Sampled

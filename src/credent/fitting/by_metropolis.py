@@ -11,7 +11,8 @@ from credent.engines.adaptive_walk import WINDOWS, AdaptiveChain, AdaptiveChains
 from credent.engines.batches import density_of
 from credent.engines.runs import filled
 from credent.engines.runtime import CYCLES_IN_A_TURN
-from credent.fitting.arranging import Blueprint, arranged, workers_for
+from credent.fitting.arranging import arranged, workers_for
+from credent.fitting.blueprint import Blueprint
 from credent.fitting.gibbs_start import Starts
 from credent.fitting.hastings import Hastings
 from credent.fitting.job import Job, Sampled

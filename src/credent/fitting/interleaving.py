@@ -9,7 +9,7 @@ from credent.engines.interleaved import InterleavedChains
 from credent.engines.jumping_chains import JumpingChains
 from credent.engines.runs import IN_PLACE, Arrangements
 from credent.engines.runtime import Workers
-from credent.fitting.arranging import Blueprint
+from credent.fitting.blueprint import Blueprint
 from credent.fitting.sweeps import CompiledSweep
 from credent.language.simulate import Values
 

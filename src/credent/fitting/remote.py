@@ -25,7 +25,7 @@ from credent.engines.nuts import Settings
 from credent.engines.runs import Mover, Rows, new_rows, restore, take_turn
 from credent.engines.runtime import Workers, single_threaded_blas
 from credent.executors import Crew
-from credent.fitting.arranging import Blueprint
+from credent.fitting.blueprint import Blueprint
 from credent.fitting.interleaving import Interleaving
 from credent.fitting.sweeps import CompiledSweep
 from credent.graph.axes import PLAIN

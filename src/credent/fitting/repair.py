@@ -7,7 +7,7 @@ from typing import Protocol
 from credent.engines import nuts
 from credent.engines.chains import Reparametrisation
 from credent.engines.runs import Arrangements, Run, thinned
-from credent.fitting.options import Options
+from credent.options import Options
 from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, LARGEST_R_HAT, Diagnostics
 
 _MOST_REPAIRS = 6

@@ -1,1 +1,0 @@
-from credent.inputs.columns import *  # noqa: F403
