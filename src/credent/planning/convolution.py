@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from credent import distributions as d
-from credent.graph.linalg import cholesky, solve_lower
+from credent.graph.linalg import solve_lower
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import expand, plain, positions, take
 from credent.planning.distinct import distinct_elements
-from credent.planning.eigenbasis import SHORTEST
+from credent.planning.eigenbasis import SHORTEST, cheapest
 from credent.planning.elimination import Elimination
 from credent.planning.gaussian_rows import deviation
 from credent.planning.groups import MOST_EFFECTS_IN_A_GROUP
+from credent.planning.pseudo_distributions import Rotated
 from credent.planning.removal import shaped_as
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import owners, slopes
@@ -115,6 +116,22 @@ def _seen_through(loadings: Node, matrix: Node) -> Node:
     return take(matrix, data(positions(matrix.shape)[rows])) * loadings.value.sum(axis=1)[:, None]
 
 
+def _in_cheapest_form(site: Site) -> Site:
+    law = site.distribution
+    return replace(site, distribution=cheapest(law)) if type(law) is d.MultivariateNormal else site
+
+
+def _root(site: Site, covariance: Node) -> Node:
+    law = site.distribution
+    return plain(law.root()) if law.event()[0] else np.diag(np.sqrt(np.diagonal(covariance)))
+
+
+def _precision_times(law: d.MultivariateNormal | Rotated, columns: Node) -> Node:
+    if isinstance(law, Rotated):
+        return data(law.inverse.T) @ (data(law.inverse) @ columns / (law.sd * law.sd)[:, None])
+    return solve_lower(law.root(), solve_lower(law.root(), columns), transposed=True)
+
+
 def integrate(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, unless one normal likelihood alone reads the vector."""
     vector, users = site.value, sites.users([site.value])
@@ -131,15 +148,16 @@ def integrate(sites: Sites, site: Site) -> None:
     marginal = d.MultivariateNormal(offset + loadings @ mean, cov=_seen_through(loadings, cross.T) + noise)
 
     scores, errors = variable("noise", (len(mean), len(values))), variable("noise", values.T.shape)
-    drawn, factor = cholesky(covariance) @ scores, marginal.root()
-    misses = (values - marginal.loc).T - _seen_through(loadings, drawn) - cholesky(noise) @ errors
-    corrected = drawn + cross.T @ solve_lower(factor, solve_lower(factor, misses), transposed=True)
+    prior, reading = map(_in_cheapest_form, (site, user))
+    drawn = _root(prior, covariance) @ scores
+    misses = (values - marginal.loc).T - _seen_through(loadings, drawn) - _root(reading, noise) @ errors
+    corrected = drawn + cross.T @ _precision_times(cheapest(marginal), misses)
 
     sites.remove([site, user])
     value = data(values[0] if is_long else values)
     sites.likelihoods.append(replace(user, distribution=marginal, value=value, weight=None))
     # The sum may be positive definite where a part is not.
-    sites.factors += [(each.item, term) for each in (site, user) for term in each.penalty()]
+    sites.factors += [(each.item, term) for each in (prior, reading) for term in each.penalty()]
     expressions = {vector: plain(mean + corrected.T, vector.shape)}
     reason = f"a normal vector, whose covariance is added to that of {user.name}"
     sites.eliminated.append(Elimination([vector], reason, expressions, normals=[scores, errors]))

@@ -16,7 +16,7 @@ from credent.graph.clock import data_work
 from credent.graph.linearity import LINEAR_IN, NoSuchForm, same_op
 from credent.graph.node import Node, ancestors, data
 from credent.graph.structural import expand, plain, scatter
-from credent.planning.linear_form import features_of
+from credent.planning.linear_form import Feature, features_of
 from credent.planning.pseudo_distributions import Rotated
 from credent.planning.sites import Site, Sites
 
@@ -24,8 +24,6 @@ from credent.planning.sites import Site, Sites
 SHORTEST = 6
 _MOST_TERMS = 9
 _ROUNDING = 1e-11
-# Whitening by a factor whose pivots differ more than this would cost digits.
-_LEAST_PIVOT_RATIO = 1e-3
 
 # An unknown number and the known array that it multiplies.
 Term = tuple[Node, Node]
@@ -64,26 +62,28 @@ def _roots(matrices: np.ndarray) -> Iterator[np.ndarray]:
     yield np.eye(matrices.shape[-1])
     for matrix in matrices:
         with suppress(np.linalg.LinAlgError):
-            root = np.linalg.cholesky(matrix * np.sign(matrix[0, 0]))
-            if root.diagonal().min() > _LEAST_PIVOT_RATIO * root.diagonal().max():
-                yield root
+            yield np.linalg.cholesky(matrix * np.sign(matrix[0, 0]))
+
+
+def _agrees(rebuilt: np.ndarray, matrices: np.ndarray) -> bool:
+    """Each element is judged in its own units, as those of one row may dwarf all that the others hold."""
+    diagonals, largest = np.abs(np.diagonal(matrices, axis1=1, axis2=2)), np.abs(matrices).max(axis=(1, 2))
+    units = np.sqrt(np.where(diagonals > 0, diagonals, largest[:, None]))
+    return bool((np.abs(rebuilt - matrices) <= _ROUNDING * units[:, None] * units[..., None]).all())
 
 
 def _common_basis(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """B, and for each matrix the diagonal e with which it equals B diag(e) B'."""
-    if not np.isfinite(matrices).all() or np.abs(matrices - matrices.mT).max() > _ROUNDING * matrices.max():
-        raise NoSuchForm
-    for root in _roots(matrices):
+    for root in _roots(matrices) if np.isfinite(matrices).all() else ():
         whitener = np.linalg.inv(root)
         whitened = whitener @ matrices @ whitener.T
         sizes = np.abs(whitened).max(axis=(1, 2)).clip(1e-300)
         # Weights with no pattern keep apart the eigenvalues that any one matrix keeps apart.
         mixed = np.tensordot(np.sqrt(np.arange(len(sizes)) + np.pi) / sizes, whitened, 1)
         turn = np.linalg.eigh(mixed)[1]
-        turned = turn.T @ whitened @ turn
-        off_diagonal = np.abs(turned * (1.0 - np.eye(len(turn)))).max(axis=(1, 2))
-        if (off_diagonal <= _ROUNDING * sizes).all():
-            return root @ turn, np.diagonal(turned, axis1=1, axis2=2)
+        basis, diagonals = root @ turn, (whitened @ turn * turn).sum(axis=1)
+        if _agrees(basis * diagonals[:, None] @ basis.T, matrices):
+            return basis, diagonals
     raise NoSuchForm
 
 
@@ -101,16 +101,34 @@ def _rotated(law: d.MultivariateNormal) -> Rotated:
     )
 
 
-def _as_independent(site: Site, law: Rotated) -> Site:
-    """A likelihood whose mean is a regression. Its columns are turned once, so that no matrix is left."""
-    features = features_of(law.loc, None) if site.value.ndim == 1 and site.weight is None else None
-    if features is None or any(feature.index is not None for feature in features):
+def cheapest(law: d.MultivariateNormal) -> d.MultivariateNormal | Rotated:
+    """The same distribution, in a form that needs no factorisation if it has one."""
+    with suppress(NoSuchForm):
+        return _rotated(law)
+    return law
+
+
+def _turned(feature: Feature, turn: np.ndarray) -> Node:
+    """A term of the mean times a matrix, which is applied to the term's columns once and for all."""
+    effects, columns = data(1.0) if feature.effect is None else feature.effect, feature.column
+    # The mean may have been put together in another shape, and flattened.
+    has_rows = columns.shape[:1] in ((), (len(turn),)) and columns.shape[1:] in ((), (effects.size,))
+    if not has_rows or effects.size > len(turn):
         raise NoSuchForm
-    mean = data(0.0)
-    for feature in features:
-        column, effect = feature.column, feature.picked(None)
-        turned = data(law.inverse @ (column if column.ndim == 2 else np.broadcast_to(column, law.sd.shape)))
-        mean = mean + (turned @ plain(effect) if column.ndim == 2 else turned * effect)
+    if feature.index is not None:
+        if feature.index.shape != (len(turn),) or columns.ndim > 1:
+            raise NoSuchForm
+        columns = np.eye(effects.size)[feature.index] * columns[..., None]
+    elif columns.ndim < 2:
+        return data(turn @ np.broadcast_to(columns, len(turn))) * effects
+    return data(turn @ columns) @ plain(effects, (effects.size,))
+
+
+def _as_independent(site: Site, law: Rotated) -> Site:
+    """A likelihood whose mean is a regression, so that no matrix is left."""
+    if site.value.ndim > 1 or site.weight is not None:
+        raise NoSuchForm
+    mean = sum((_turned(feature, law.inverse) for feature in features_of(law.loc, None)), data(0.0))
     return replace(site, distribution=d.Normal(mean, sd=law.sd), value=data(law.inverse @ site.value.value))
 
 

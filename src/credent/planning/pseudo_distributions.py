@@ -63,6 +63,9 @@ class Rotated(Distribution):
     def typical(self) -> Node:
         return self.loc
 
+    def root(self) -> Node:
+        return data(self.basis) * self.sd
+
     def _log_density(self, x: Node) -> Node:
         z = times_rows(self.inverse, plain(x) - plain(self.loc)) / self.sd
         return sum_last(-0.5 * z * z - np.log(self.sd) - LOG_ROOT_TWO_PI) - self.log_volume
@@ -106,3 +109,19 @@ class Absorbed(Distribution):
 
     def _log_density(self, x: Node) -> Node:
         return data(0.0)
+
+
+class Penalised(Absorbed):
+    """A vector that is best moved in the coordinates of the normal prior that its penalty `resembles`."""
+
+    def __init__(self, like: Distribution, resembles: Rotated) -> None:
+        super().__init__(like)
+        self.resembles = resembles
+
+    def nodes(self) -> list[Node]:
+        return [*super().nodes(), *self.resembles.nodes()]
+
+    def map(self, function: Callable[[Node, int], Node]) -> Self:
+        mapped = super().map(function)
+        mapped.resembles = self.resembles.map(function)
+        return mapped

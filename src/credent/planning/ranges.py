@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credent.distributions.support import REAL, Interval, Requirement, Support
-from credent.distributions.vector_support import SIMPLEX
+from credent.distributions.vector_support import REAL_VECTORS, SIMPLEX
 from credent.graph.clock import data_work
 from credent.graph.node import Node, Substitution, ancestors, data
 
@@ -85,7 +85,7 @@ def _has_rows_of_probabilities(node: Node, supports: Mapping[Node, Support]) -> 
 def always_holds(requirement: Requirement, supports: Mapping[Node, Support]) -> bool:
     """A parameter that is NaN, or at the very edge of its range, spoils the density without any check."""
     domain, value = requirement.support, requirement.value
-    if domain is REAL or (domain is not None and supports.get(value) is domain):
+    if domain is REAL or domain is REAL_VECTORS or (domain is not None and supports.get(value) is domain):
         return True
     if domain is SIMPLEX:
         return _has_rows_of_probabilities(value, supports)
