@@ -8,7 +8,9 @@ from sequence_checks import assert_gradient_matches_differences
 
 import credent as cr
 from credent.graph.evaluate import evaluate_once
+from credent.graph.node import ancestors
 from credent.planning import plan
+from credent.planning.increments import Increments
 from credent.planning.sites import sites_of
 
 
@@ -47,6 +49,49 @@ def test_a_process_seen_through_noise_with_gaps(is_blurred):
     covariances, noise = np.exp(-distances / grid[:, None, None]), 0.16 * np.eye(24)
     assert_matches_algebra(post, "f", grid, 0.0, covariances, loadings[seen], noise, y[None, seen], 7)
     assert_gradient_matches_differences(problem)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_two_processes_are_added(is_nested):
+    x = np.linspace(0, 3, 10)
+    slow, fast = (np.exp(-np.abs(x[:, None] - x) * rate) for rate in (0.3, 3))
+    y = np.sin(2 * x) + np.random.default_rng(6).normal(0, 0.4, 10)
+
+    @cr.model
+    def processes(m):
+        m.theta = cr.Uniform(0.1, 2)
+        m.f = cr.MultivariateNormal(0, cov=m.theta * slow)
+        m.g = cr.MultivariateNormal(m.f if is_nested else 0, cov=fast**m.theta)
+        m.y = cr.Normal(m.g if is_nested else m.f + m.g, sd=0.4)
+
+    post = processes().given(y=y).fit(draws=2500, seed=1)
+    assert "then drawn back: g and f" in post.explain()
+    grid = 0.1 + 1.9 * (np.arange(400) + 0.5) / 400
+    covariances, noise = grid[:, None, None] * slow, fast ** grid[:, None, None] + 0.16 * np.eye(10)
+    assert_matches_algebra(post, "f", grid, 0.0, covariances, np.eye(10), noise, y[None], 7)
+
+
+def test_a_known_matrix_with_unknown_weights_is_never_factorised_again():
+    x = np.linspace(0, 3, 10)
+    kinship, y = np.exp(-np.abs(x[:, None] - x)), np.sin(2 * x)
+
+    @cr.model
+    def genetic(m):
+        m.theta = cr.Uniform(0.1, 2)
+        m.u = cr.MultivariateNormal(0, cov=m.theta * kinship)
+        m.y = cr.Normal(m.u, sd=m.theta / 2)
+
+    problem = genetic().given(y=y)
+    sites = plan.solve(sites_of(problem._statement))
+    roots = [term for _, term in sites.factors] + [
+        term for site in sites.likelihoods for term in site.terms()
+    ]
+    roots += sites.eliminated[0].expressions.values()
+    assert "cholesky" not in {node.op for node in ancestors(roots)}
+    grid = 0.1 + 1.9 * (np.arange(400) + 0.5) / 400
+    covariances, noise = grid[:, None, None] * kinship, grid[:, None, None] ** 2 / 4 * np.eye(10)
+    post = problem.fit(draws=2500, seed=1)
+    assert_matches_algebra(post, "u", grid, 0.0, covariances, np.eye(10), noise, y[None], 7)
 
 
 def test_factor_scores():
@@ -100,6 +145,19 @@ def test_a_walk_written_as_a_running_total_mixes_at_once():
     grid = (np.arange(500) + 0.5) / 1000
     covariances, noise = grid[:, None, None] ** 2 * np.eye(60), 0.25 * np.eye(60)
     assert_matches_algebra(post, "step", grid, -2 * grid**2, covariances, np.tri(60), noise, y[None], 30)
+
+
+@pytest.mark.parametrize("are_steps_read", [False, True])
+def test_steps_that_are_also_read_one_by_one_are_no_walk(are_steps_read):
+    @cr.model
+    def walk(m):
+        m.theta = cr.HalfNormal(sd=1)
+        m.step = cr.Normal(0, sd=m.theta, shape=5)
+        total = np.cumsum(m.step)
+        m.y = cr.Poisson(log_rate=m.step + total / 100 if are_steps_read else total)
+
+    steps = plan.solve(sites_of(walk().given(y=[1, 0, 2, 3, 1])._statement)).latents[-1]
+    assert isinstance(steps.distribution, Increments) != are_steps_read
 
 
 def test_the_mean_of_effects_that_stay_is_not_integrated_out():

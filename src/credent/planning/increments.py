@@ -1,6 +1,6 @@
 """Marks normal effects that are the steps of a random walk, written with `np.cumsum`.
 
-The data then bear on their running total and hardly on any one step, so they are centred as a sequence is.
+Where the data bear on their running total alone, and on no one step, they are centred as a sequence is.
 """
 
 from dataclasses import replace
@@ -16,9 +16,11 @@ class Increments(d.Normal):
 
 def mark_increments(sites: Sites) -> None:
     roots = [node for site in sites.latents + sites.likelihoods for node in site.distribution.nodes()]
-    totals = (node for node in ancestors(roots + [term for _, term in sites.factors]) if node.op == "cumsum")
+    roots += [term for _, term in sites.factors]
+    totals = {node for node in ancestors(roots) if node.op == "cumsum"}
     # A first value may have been joined on in front.
     summed = {part for total in totals for x in total.args for part in (x.args if x.op == "scatter" else [x])}
+    summed -= set(ancestors(roots, totals))
     for at, site in enumerate(sites.latents):
         law, node = site.distribution, site.value
         is_walk = node in summed and type(law) is d.Normal and site.known is None and node.shape > (1,)

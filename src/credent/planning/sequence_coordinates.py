@@ -19,9 +19,11 @@ from credent.language.paths import Paths, Point, constrained
 from credent.planning import sequence_forms as forms
 from credent.planning.centring import Learner
 from credent.planning.increments import Increments
+from credent.planning.pseudo_distributions import Penalised, Rotated
 from credent.planning.sequence_centring import CentredSequence
 from credent.planning.sequence_thinning import Thinned
 from credent.planning.sites import Site
+from credent.planning.vector_centring import centre_vectors
 
 
 class Path(NamedTuple):
@@ -138,6 +140,12 @@ def _as_a_walk(site: Site, law: Increments) -> Path:
     return Path(free, plain(c + s * v.score, free.shape), data(0.0), v.prior_terms + v.log_jacobians, [v])
 
 
+def _as_its_penalty_suggests(site: Site, normal: Rotated) -> Path:
+    """Only the Jacobian is added. A prior that was added here and taken off elsewhere would cost digits."""
+    value, (v,) = centre_vectors(site.name, site.value.shape, normal)
+    return Path(v.free, value, data(0.0), [np.log(normal.sd), *v.log_jacobians], [v])
+
+
 def path_of(site: Site, recentre: bool) -> Path | None:
     """None where the support's own change of variables serves."""
     law, support = site.distribution, site.distribution.support
@@ -147,6 +155,8 @@ def path_of(site: Site, recentre: bool) -> Path | None:
         return path and path._replace(value=path.value[law.latest])
     if isinstance(law, Increments) and recentre:
         return _as_a_walk(site, law)
+    if isinstance(law, Penalised) and recentre:
+        return _as_its_penalty_suggests(site, law.resembles)
     if not isinstance(support, Paths):
         return None
     if site.known is not None:
