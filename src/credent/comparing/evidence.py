@@ -62,5 +62,5 @@ def log_evidence(post: Posterior) -> Estimate:
         by_chain = draws.reshape(post.chains, post.draws, -1)
         estimate = bridge_sampling(density, by_chain, density.continuous_size, rng)
         if draws.shape[1] == density.continuous_size:
-            require_every_mode(density.target, draws, statement, rng)
+            require_every_mode(density.target, draws, estimate.value, statement, rng)
         return estimate

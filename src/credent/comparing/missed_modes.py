@@ -19,12 +19,12 @@ from credent.planning.target import Target
 _STARTS = 16
 # Each new peak costs two gradients a coordinate, several times over.
 _MOST_COORDINATES = 100
-# A peak with less than this share of the mass of the chains' own moves the evidence by less than its error.
+# A peak with less than this share of the evidence moves it by less than its error.
 _NEGLIGIBLE_SHARE = 0.02
 
 
 def _log_mass(peak: Mode) -> float:
-    return peak.top.value + np.linalg.slogdet(peak.factor)[1]
+    return peak.top.value + np.linalg.slogdet(math.sqrt(math.tau) * peak.factor)[1]
 
 
 def _is_reached(peak: Mode, draws: np.ndarray) -> bool:
@@ -34,21 +34,21 @@ def _is_reached(peak: Mode, draws: np.ndarray) -> bool:
 
 
 def require_every_mode(
-    target: Target, draws: np.ndarray, statement: Statement, rng: np.random.Generator
+    target: Target, draws: np.ndarray, log_evidence: float, statement: Statement, rng: np.random.Generator
 ) -> None:
-    """`draws` is by (draw, coordinate)."""
+    """`draws` is by (draw, coordinate), and `log_evidence` was estimated from them.
+
+    Peaks are weighed against that and not against each other, as the highest may be a funnel's empty neck.
+    """
     if target.size > _MOST_COORDINATES:
         return
     inputs = list(target.columns)
     surface = Surface(Program(inputs, value_and_gradient([term for _, term in target.terms], inputs)))
-    (own,) = modes_from(surface, draws[-1:])
-    if not own.is_peak:
-        return
-    least = _log_mass(own) + math.log(_NEGLIGIBLE_SHARE)
+    least = log_evidence + math.log(_NEGLIGIBLE_SHARE)
     starts, _ = starting_points(target, surface, _STARTS, rng, statement)
     for mode in modes_from(surface, starts):
         if mode.is_peak and _log_mass(mode) > least and not _is_reached(mode, draws):
-            apart = own.distances(mode.top.position)
+            apart = np.abs(mode.top.position - draws.mean(axis=0)) / draws.std(axis=0)
             name = max(target.coordinates, key=lambda c: apart[target.columns[c.free]].max()).site.name
             raise FitError(
                 f"The posterior of {name} has a mode that no chain reached, so the evidence would come out "

@@ -52,8 +52,11 @@ class Scouting:
         is_near = np.ones(len(self._finds), bool)
         for node, found in self._found_values.items():
             draws = values[node].reshape(-1, node.size)
-            apart = np.abs(found.reshape(len(found), -1) - draws.mean(axis=0))
-            is_near &= (apart <= np.ptp(draws, axis=0)).all(axis=1)
+            # By the extremes and not the mean, whose rounding would set apart an element that is fixed.
+            flat, margin = found.reshape(len(found), -1), np.ptp(draws, axis=0) / 2
+            is_near &= ((draws.min(axis=0) - margin <= flat) & (flat <= draws.max(axis=0) + margin)).all(
+                axis=1
+            )
         return int(is_near.sum())
 
     def doubts(self, values: dict[Node, np.ndarray], log_densities: np.ndarray) -> Iterator[str]:
