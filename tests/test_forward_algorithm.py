@@ -180,3 +180,18 @@ def test_sequences_with_one_history_are_counted(rare):
         node.args[1].shape[1] for node in ancestors([sites.factors[-1][1]]) if node.op == "forward_backward"
     ]
     assert passed == [4 * np.unique(np.vstack([cohort, y]), axis=1).shape[1]]
+
+
+def test_long_histories_that_differ_once_are_kept_apart():
+    y = np.zeros((20_000, 3))
+    y[-1, 1] = 1
+
+    @cr.model
+    def model(m):
+        m.p = cr.Beta(1, 1)
+        m.z = cr.Markov(cr.Bernoulli(np.full(3, 0.5)), lambda z: cr.Bernoulli(0.2 + 0.6 * z), steps=len(y))
+        m.y = cr.Bernoulli(m.z * m.p)
+
+    total = plan.solve(sites_of(model().given(y=y)._statement)).factors[-1][1]
+    (passed,) = (node for node in ancestors([total]) if node.op == "forward_backward")
+    assert passed.args[1].shape == (2, 2 * len(y))

@@ -11,18 +11,20 @@ from credent.planning.rows import Flattener, at_rows, identical_rows, row_nodes
 _MOST_PRODUCTS = 8
 
 
+def _are_all_different(places: Node, count: int) -> bool:
+    return places.is_data and np.count_nonzero(np.bincount(places.value.ravel())) == count
+
+
 class _ToTheLeaves(Flattener):
-    """Goes through small arrays, joined ones and short products too, since the work is not left to be done for every row."""
+    """Also goes through small arrays, joined ones and short products."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node.shape)
         self.count = 0
 
     def _product(self, node: Node, index: np.ndarray | None) -> Node:
-        (a, b), (rows, columns) = (
-            node.args,
-            np.divmod(positions((node.size,)) if index is None else index, node.shape[1]),
-        )
+        a, b = node.args
+        rows, columns = np.divmod(np.arange(node.size) if index is None else index, node.shape[1])
         left, right = (
             positions(x.shape).T if flip else positions(x.shape)
             for x, flip in zip(node.args, node.attr, strict=True)
@@ -36,7 +38,7 @@ class _ToTheLeaves(Flattener):
         if node.op == "matmul" and node.ndim == 2 and 0 < node.args[0].size <= _MOST_PRODUCTS * len(node):
             return self._product(node, index)
         parts = scatter_parts(node) if node.op == "scatter" else []
-        if not parts or not all(at.is_data and len(np.unique(at.value)) == x.size for x, at in parts):
+        if not parts or not all(_are_all_different(at, x.size) for x, at in parts):
             return super()._rebuild(node, index)
         total = data(0.0)
         for values, at in parts:

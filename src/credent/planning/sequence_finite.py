@@ -22,7 +22,6 @@ from credent.language.paths import Exactly
 from credent.planning import finite
 from credent.planning.distinct import distinct_elements
 from credent.planning.removal import rough_values
-from credent.planning.rows import cells_of
 from credent.planning.sequence_forms import require_owners
 from credent.planning.sequence_records import Filtered, known_pass
 from credent.planning.sites import Site, Sites
@@ -68,6 +67,12 @@ def _log_moves(site: Site, sequence: Markov, values: np.ndarray) -> Node:
     return np.transpose(plain(table, (size, count, size, width)), (1, 2, 0, 3))
 
 
+def _distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of each kind, and each row's kind. Rows are compared whole, as a history may be very long."""
+    rows = np.ascontiguousarray(table).reshape(len(table), -1)
+    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)[1:]
+
+
 def _end_to_end(log_moves: Node, length: int) -> tuple[Node, np.ndarray]:
     """The distinct matrices, and by (sequence, time) the one that leaves each state.
 
@@ -78,7 +83,7 @@ def _end_to_end(log_moves: Node, length: int) -> tuple[Node, np.ndarray]:
         return plain(log_moves, (count, size, size)), np.arange(length)[None].clip(0, count - 1)
     entries, places = distinct_elements(log_moves)
     matrices = places.transpose(3, 0, 1, 2).reshape(width * count, size, size)
-    kind, example = cells_of(list(matrices.reshape(len(matrices), -1).T), len(matrices))
+    example, kind = _distinct_rows(matrices)
     kinds = np.full((width, length), len(example))
     kinds[:, :-1] = kind.reshape(width, count)
     return np.concatenate([take(entries, data(matrices[example])), np.zeros((1, size, size))]), kinds
@@ -93,7 +98,7 @@ def _chain_and_total(
         chain = Chain(log_moves, plain(log_weights, (size, length)))
         return chain, partial(chain.log_total, kinds.ravel()[:-1])
     entries, places = distinct_elements(log_weights)
-    history, example = cells_of([*places.reshape(-1, width), *kinds.T], width)
+    example, history = _distinct_rows(np.hstack([places.reshape(-1, width).T, kinds]))
 
     def chain_of(sequences: np.ndarray) -> Chain:
         return Chain(log_moves, take(entries, data(places[..., sequences].mT.reshape(size, -1))))
