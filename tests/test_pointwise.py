@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, log_softmax, logsumexp
 
 import credent as cr
 from credent.comparing.loo import leaving_out
@@ -109,3 +109,40 @@ def test_loo_does_not_hold_every_draw_of_every_row():
     finally:
         tracemalloc.stop()
     assert peak < 8 * 4000 * 5000 / 3
+
+
+def softmax_of_a_product(m, x):
+    m.w = cr.Normal(0, sd=1, shape=(3, 3))
+    m.y = cr.Categorical(cr.softmax(x @ m.w.T))
+    return lambda w, y: np.take_along_axis(log_softmax(x.value @ w.reshape(3, 3).T, 1), y[:, None], 1)[:, 0]
+
+
+def stacked_logits(m, x):
+    m.w = cr.Normal(0, sd=1, shape=2)
+    m.y = cr.Categorical(logit=np.column_stack([np.zeros(len(x)), x[:, :2] * m.w]))
+    return lambda w, y: log_softmax(x.value[:, [2, 0, 1]] * [0, *w], 1)[np.arange(len(y)), y]
+
+
+def many_components(m, x):
+    m.w = cr.Normal(0, sd=1)
+    m.y = cr.Mixture(np.full(10, 0.1), cr.Normal(m.w * x[:, :1] + np.arange(10), sd=1))
+    return lambda w, y: logsumexp(stats.norm.logpdf(y[:, None], w * x.value[:, :1] + np.arange(10)), 1, b=0.1)
+
+
+def a_label_a_row(m, x):
+    m.w = cr.Normal(0, sd=1)
+    m.z = cr.Bernoulli(0.5, over=cr.rows(x))
+    m.y = cr.Normal(m.w * m.z * x[:, 0], sd=1)
+    return lambda w, y: logsumexp(stats.norm.logpdf(y[:, None], w * x.value[:, :1] * [0, 1]), 1, b=0.5)
+
+
+@pytest.mark.parametrize("declare", [softmax_of_a_product, stacked_logits, many_components, a_label_a_row])
+def test_categories_and_components_are_computed_along_with_their_points(declare, monkeypatch):
+    truths, held, y = [], [], GROUP % 3
+    problem = cr.model(lambda m, x: truths.append(declare(m, x)))(x=X).given(y=y)
+    post = problem.fit("laplace", draws=100, seed=1)
+    monkeypatch.setattr("credent.comparing.pointwise.require_memory", lambda _, size: held.append(size))
+    np.testing.assert_allclose(
+        pointwise(post)[:5], [truths[0](w, y) for w in pooled(post, "w")[:5]], rtol=1e-10
+    )
+    assert max(held) < 8 * 400 * len(X) / 2

@@ -10,22 +10,23 @@ import numpy as np
 
 from credent.blocks import VALUES_IN_A_BLOCK, VALUES_IN_CACHE, blocks_of
 from credent.comparing.in_arrays import in_arrays, rows_by_member
+from credent.comparing.written_out import WrittenOut
 from credent.compiler.mapping import RowMap
 from credent.cores import on_all_cores
 from credent.distributions.multivariate_normal import MultivariateNormal
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import ModelError, unknown_name
-from credent.fitting.options import require_memory
 from credent.graph.array_functions import logsumexp
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, make, variable, variables_in
 from credent.graph.structural import expand, plain, positions, take
+from credent.memory import require_memory
 from credent.planning.enumeration import guarded
 from credent.planning.finite import tabulate, values_of
-from credent.planning.rows import Flattener, identical_rows, row_nodes
+from credent.planning.rows import identical_rows, row_nodes
 from credent.planning.sites import Site, Sites, sites_of
 from credent.planning.structure import owners
 from credent.results.posterior import Posterior
@@ -132,7 +133,7 @@ def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) ->
     if not len(places):
         return reduction(1)(np.zeros((1, count)))[:0]
     try:
-        flat = Flattener(term.shape)(term, places)
+        flat = WrittenOut(term.shape)(term, places)
     except NoSuchForm:
         flat = take(plain(term), data(places))
     by_row = row_nodes([flat])
