@@ -321,10 +321,10 @@ def test_a_count_whose_prior_was_absorbed():
     def switching(m):
         m.is_busy = cr.Bernoulli(0.3)
         m.n = cr.Poisson(np.where(m.is_busy, 12.0, 4.0))
-        m.y = cr.Binomial(m.n, 0.5)
+        m.y = cr.Poisson(0.5 * m.n)
 
     post, n = fitted(switching().given(y=4), "auto", rewrite=True), np.arange(80)
-    parts = np.array([[0.7], [0.3]]) * stats.poisson.pmf(n, [[4], [12]]) * stats.binom.pmf(4, n, 0.5)
+    parts = np.array([[0.7], [0.3]]) * stats.poisson.pmf(n, [[4], [12]]) * stats.poisson.pmf(4, 0.5 * n)
     assert post.method == "gibbs"
     assert_matches_grid(post["n"], n, parts / parts.sum())
     assert_mean(post["is_busy"], parts[1].sum() / parts.sum())

@@ -33,6 +33,7 @@ from credent.planning.ranges import is_defined
 from credent.planning.removal import rough_values
 from credent.planning.sites import Site, Sites
 from credent.planning.structure import owners, sum_by_owner
+from credent.planning.thinning import sum_out_total
 
 _MOST_UNROLLED_VALUES = 8
 _MOST_UNROLLED_NODES = 4_000
@@ -241,9 +242,10 @@ def _shares_an_index(sites: Sites, z: Node) -> bool:
 
 def sum_out(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, if the sum would be too large."""
-    with suppress(NoSuchForm):
-        sum_out_web(sites, site)
-        return
+    for special_case in (sum_out_total, sum_out_web):
+        with suppress(NoSuchForm):
+            special_case(sites, site)
+            return
     z, values = site.value, values_of(site, follow_bounds=not _shares_an_index(sites, site.value))
     users, factors = sites.users([z]), sites.factors_of([z])
     children = [user for user in users if not user.value.is_data]
