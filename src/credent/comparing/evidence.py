@@ -6,6 +6,7 @@ import numpy as np
 
 from credent.comparing.bridge import bridge_sampling
 from credent.comparing.free_density import FreeDensity
+from credent.comparing.in_arrays import in_arrays
 from credent.comparing.missed_modes import require_every_mode
 from credent.comparing.trust import require_trusted
 from credent.engines.runtime import single_threaded_blas
@@ -45,6 +46,7 @@ def log_evidence(post: Posterior) -> Estimate:
         return Estimate(post.closed_forms.log_evidence(), 0.0)
     if post.evidence is not None:
         return post.evidence
+    post = in_arrays(post, "estimate its evidence")[0] if post.options.rewrite else post
     statement = post.statement("estimate its evidence")
     sites = _normalised_sites(statement)
     with single_threaded_blas:

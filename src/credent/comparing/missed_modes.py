@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from credent.compiler.program import Program, value_and_gradient
+from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.engines.batches import Surface
 from credent.engines.modes import Mode, modes_from
 from credent.errors import FitError
@@ -24,7 +25,7 @@ _NEGLIGIBLE_SHARE = 0.02
 
 
 def _log_mass(peak: Mode) -> float:
-    return peak.top.value + np.linalg.slogdet(math.sqrt(math.tau) * peak.factor)[1]
+    return peak.top.value + np.linalg.slogdet(peak.factor)[1] + len(peak.start) * LOG_ROOT_TWO_PI
 
 
 def _is_reached(peak: Mode, draws: np.ndarray) -> bool:
