@@ -114,7 +114,7 @@ def test_an_areal_model_matches_quadrature():
         m.y = cr.Normal(m.u, sd=0.5)
 
     post = areal().given(y=Y).fit(draws=10_000, seed=1)
-    assert "made diagonal" in post.explain()
+    assert "made diagonal" in post.explain() and "learned in warm-up: u" in post.explain()
     rho, tau = (np.arange(100)[:, None] + 0.5) / 100, (np.arange(120) + 0.5) / 24
     precisions = (NEIGHBOURS - rho[..., None, None] * MAP) / tau[:, None, None] ** 2
     log_prior = 0.5 * np.linalg.slogdet(precisions)[1] - 0.5 * tau**2

@@ -9,10 +9,9 @@ import numpy as np
 from credent.engines import pareto, variational
 from credent.engines.modes import MOST_DENSE_COORDINATES
 from credent.engines.variational import Gaussian
-from credent.errors import FitError
+from credent.errors import FitError, require_choice
 from credent.fitting.job import Job, Sampled
 from credent.fitting.mode_search import ModeSearch
-from credent.fitting.options import require_choice
 from credent.planning.coordinate_names import coordinates_in_words, standardised
 from credent.planning.target import target_of
 from credent.results.diagnostics import Diagnostics

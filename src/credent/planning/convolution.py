@@ -123,7 +123,9 @@ def _in_cheapest_form(site: Site) -> Site:
 
 def _root(site: Site, covariance: Node) -> Node:
     law = site.distribution
-    return plain(law.root()) if law.event()[0] else np.diag(np.sqrt(np.diagonal(covariance)))
+    if isinstance(law, d.MultivariateNormal | Rotated):
+        return plain(law.root())
+    return np.diag(np.sqrt(np.diagonal(covariance)))
 
 
 def _precision_times(law: d.MultivariateNormal | Rotated, columns: Node) -> Node:

@@ -5,10 +5,12 @@ from credent.distributions.support import Interval, Support
 from credent.distributions.vector_support import Increasing, Simplex, Vectors, ZeroSum
 from credent.language.paths import Paths
 from credent.planning.centring import standardise
+from credent.planning.pseudo_distributions import Penalised
 from credent.planning.sequence_coordinates import is_recentred
 from credent.planning.shrinkage import shrunk_in
-from credent.planning.sites import Sites
+from credent.planning.sites import Site, Sites
 from credent.planning.target import walls_of
+from credent.planning.vector_centring import is_random_normal_vector
 
 _MOST_NAMED = 12
 # A subclass comes before its base.
@@ -37,11 +39,18 @@ def _phrase(support: Support) -> str:
     return "logit({})" if lower.equals(0) and upper.equals(1) else "the logit of {} between its bounds"
 
 
+def _has_scores(site: Site) -> bool:
+    law = site.distribution
+    return (
+        bool(standardise(law, site.value.size)) or is_random_normal_vector(law) or isinstance(law, Penalised)
+    )
+
+
 def standardised(sites: Sites) -> list[str]:
     """The variables that a re-centred target moves by their standard scores."""
     shrunk = {found.normal for found in shrunk_in(sites)}
     unknown = (site for site in sites.latents if site.known is None)
-    effects = [s.name for s in unknown if s in shrunk or standardise(s.distribution, s.value.size)]
+    effects = [site.name for site in unknown if site in shrunk or _has_scores(site)]
     return effects + [site.name for site in sites.latents if is_recentred(site)]
 
 

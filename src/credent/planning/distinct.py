@@ -1,4 +1,4 @@
-"""Finds the elements of an array that are the same function of the unknowns, so that each is computed once."""
+"""Finds the elements of an array that are the same function of the unknowns, to compute each once."""
 
 import numpy as np
 

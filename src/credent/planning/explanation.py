@@ -72,7 +72,7 @@ def why_sampled(original: Sites, name: str) -> str:
     if site.distribution.support.discrete:
         return "too many joint values to sum over"
     if original.factors_of([site.value]):
-        return f"the factor {original.factors_of([site.value])[0][0].name} has no known form"
+        return f"no closed form with the factor {original.factors_of([site.value])[0][0].name}"
     if conjugate.conditional(original, site) or groups.find(original, site, may_be_one_group=True):
         return "a closed form only given the other variables"
     return f"no closed form for this {pairing(original, site)}"
