@@ -25,7 +25,8 @@ POSITION, MOMENTUM, GRADIENT = range(3)
 POINTS = 2 * MAX_DEPTH + 8
 _SPARE_POINT = POINTS - 1
 
-# The columns of a run's statistics.
+# The columns of a run's statistics. The step size is negative if the move ended at a step that could not be
+# reversed. A column of its own would change the layout of checkpoints.
 LOG_DENSITY, ENERGY, ACCEPTANCE, STEP_SIZE, STEPS, DEPTH, DIVERGED = range(7)
 STATISTICS = 7
 
@@ -215,6 +216,7 @@ def _transition(
     # side. So in the first window of warm-up, a move that has climbed this high stops at its summit.
     high = log_density + _LONG_CLIMB + size if settings.tuning == TUNE_STEP_AND_SCALE else math.inf
     diverged = finished = forward = False
+    is_reversible = True
     value = log_density
     while not finished and depth < settings.max_depth:
         forward = forward if value > high else uniform(rng) < 0.5
@@ -234,7 +236,6 @@ def _transition(
             if before > high and not value > before:
                 chosen, log_density, finished = tip, before, True
                 break
-            is_reversible = True
             # Warm-up must see rough steps as they are, to tune their size.
             if settings.tuning == TUNE_NOTHING and not abs(kinetic - value - tip_energy) <= _ROUGH_ENERGY:
                 value, kinetic, is_reversible = _split_step(
@@ -276,7 +277,8 @@ def _transition(
         state.position[i] += coordinates.scale[i] * moved[i]
         points[0, GRADIENT, i] = points[chosen, GRADIENT, i]
     state.numbers[CURRENT_LOG_DENSITY] = log_density
-    out[LOG_DENSITY], out[ENERGY], out[STEP_SIZE] = log_density, energy, step_size
+    out[LOG_DENSITY], out[ENERGY] = log_density, energy
+    out[STEP_SIZE] = step_size if is_reversible else -step_size
     out[ACCEPTANCE] = acceptance / steps
     # When draws are thinned, trouble in the moves between them still shows.
     out[STEPS] += steps

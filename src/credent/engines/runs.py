@@ -37,16 +37,17 @@ class Run:
     interrupted: bool = False
 
     def sample_stats(self) -> dict[str, np.ndarray]:
-        """The statistics under ArviZ's names."""
+        """The statistics under ArviZ's names, where it has one."""
         statistics = np.moveaxis(self.statistics, 2, 0).copy()
         return {
             "lp": statistics[nuts.LOG_DENSITY],
             "energy": statistics[nuts.ENERGY],
             "acceptance_rate": statistics[nuts.ACCEPTANCE],
-            "step_size": statistics[nuts.STEP_SIZE],
+            "step_size": np.abs(statistics[nuts.STEP_SIZE]),
             "n_steps": statistics[nuts.STEPS].astype(np.int64),
             "tree_depth": statistics[nuts.DEPTH].astype(np.int64),
             "diverging": statistics[nuts.DIVERGED] > 0,
+            "blocked": statistics[nuts.STEP_SIZE] < 0,
         }
 
     def put(self, chain: int, start: int, rows: Rows) -> None:

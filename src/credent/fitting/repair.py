@@ -8,7 +8,12 @@ from credent.engines import nuts
 from credent.engines.chains import Reparametrisation
 from credent.engines.runs import Arrangements, Run, thinned
 from credent.options import Options
-from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, LARGEST_R_HAT, Diagnostics
+from credent.results.diagnostics import (
+    FEWEST_EFFECTIVE_DRAWS_A_CHAIN,
+    LARGEST_R_HAT,
+    MOST_BLOCKED,
+    Diagnostics,
+)
 
 _MOST_REPAIRS = 6
 _MOST_THINNING = 16
@@ -61,7 +66,7 @@ def _next_effort(effort: _Effort, verdict: Diagnostics, chains: int) -> _Effort 
     if verdict.is_hopeless or (effort.is_retuned and verdict.r_hat > _HOPELESS_R_HAT):
         return None
     was_topped_up, effort = effort.is_topped_up, replace(effort, is_topped_up=False)
-    if verdict.divergences:
+    if verdict.divergences or verdict.blocked > MOST_BLOCKED:
         higher = [target for target in _TARGETS if target > effort.target]
         return replace(effort, target=higher[0], is_retuned=True) if higher else None
     margin = min(verdict.ess_bulk, verdict.ess_tail) / (FEWEST_EFFECTIVE_DRAWS_A_CHAIN * chains)

@@ -13,7 +13,12 @@ from credent.many.sharing import Listing
 from credent.many.subject import Case
 from credent.results import summary
 from credent.results.convergence import convergence, energy_fraction
-from credent.results.diagnostics import FEWEST_EFFECTIVE_DRAWS_A_CHAIN, LARGEST_R_HAT, Diagnostics
+from credent.results.diagnostics import (
+    FEWEST_EFFECTIVE_DRAWS_A_CHAIN,
+    LARGEST_R_HAT,
+    MOST_BLOCKED,
+    Diagnostics,
+)
 from credent.results.posterior import Posterior
 
 # These are stricter than an ordinary fit's limits, so that a doubtful case gets that fit's full verdict.
@@ -103,6 +108,7 @@ def of_block(
         & ~(r_hat > LARGEST_R_HAT)
         & (fraction >= _LEAST_ENERGY_FRACTION)
         & ~statistics[..., nuts.DIVERGED].any(axis=(1, 2))
+        & ((statistics[..., nuts.STEP_SIZE] < 0).mean(axis=(1, 2)) <= MOST_BLOCKED)
         & (statistics[..., nuts.DEPTH].max(axis=(1, 2)) < max_depth)
         & (np.abs(figures[:, sampled, :2]).max(axis=(1, 2)) < _LARGEST_VALUE)
     )

@@ -8,11 +8,15 @@ import numpy as np
 
 from credent.blocks import blocks_of
 from credent.results.draws import Variable
+from credent.results.ridges import partners_on_ridge
 
 LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE_DRAWS_A_CHAIN = 100
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.05
+# Splitting rough steps keeps an unstable region from showing as divergences. Trajectories are blocked there
+# instead: under 0.2% of them on smooth posteriors, and over 5% where chains were penned in part of a ridge.
+MOST_BLOCKED = 0.01
 # Chains of at least this length whose R-hat is this large differ by more than chance.
 _TELLING_LENGTH, _FAR_APART = 100, 1.1
 # A variable with an improper prior is running away if it drifts to the first size, or reaches the second.
@@ -49,6 +53,8 @@ class Diagnostics:
     acceptance_rate: float | None = None
     pareto_k: float | None = None
     elbo: float | None = None
+    # The share of trajectories that ended at a step too rough to retake.
+    blocked: float = 0.0
 
     @property
     def ok(self) -> bool:
@@ -174,6 +180,11 @@ class _Checks:
         alone = convergence(self.elements.column(at).T[None]).ess_bulk
         return bool(np.median(alone) > max(20.0, self.length / 20))
 
+    def _partners(self, at: int) -> list[int]:
+        elements = self.elements
+        is_proper = elements.variable(at) not in self.improper
+        return partners_on_ridge(at, elements.column, elements.blocks()) if is_proper else []
+
     def runaways(self) -> Iterator[str]:
         elements = self.elements
         for name in (name for name in elements.places if name in self.improper):
@@ -207,12 +218,19 @@ class _Checks:
         elif stuck.size and stuck.size == np.count_nonzero(~elements.is_discrete):
             yield f"{elements.name(stuck[0])} never moved. Check its prior and the scale of the data."
 
-    def agreement(self) -> Iterator[str]:
+    def agreement(self, is_struggling: bool) -> Iterator[str]:
+        """Elements that move together show a ridge only if trajectories have trouble following them."""
         at = self.r_hat_at
         if not self.r_hat > LARGEST_R_HAT:
             return
         if not self.are_far_apart:
             remedy = "Ask for more draws."
+        elif is_struggling and (partners := self._partners(at)):
+            remedy = (
+                f"It moves only along with {', '.join(map(self.elements.name, partners))}, on a thin ridge: "
+                "the data fix a combination of them, and not each. Make that combination a variable of its "
+                "own, such as a total beside a share, and derive these from it."
+            )
         elif self._each_chain_mixes(at):
             remedy = (
                 "Each is steady by itself, so there are probably several modes. If they differ only in "
@@ -230,6 +248,15 @@ class _Checks:
             yield (
                 f"{self.elements.name(at)} has only {least:.0f} effective draws, of the {self.needed} "
                 f"needed. {self._remedy(at, 'Ask for more draws.')}"
+            )
+
+    def blockages(self, blocked: np.ndarray) -> Iterator[str]:
+        if blocked.mean() > MOST_BLOCKED:
+            suspect = self.elements.name(_most_telling_of_divergences(self.elements, blocked))
+            yield (
+                f"{blocked.mean():.1%} of trajectories were blocked where the posterior bends too sharply, so "
+                f"part of it may be missing; see {suspect}. Raise target_accept. If the data fix only a "
+                "combination of some variables, make that combination a variable of its own."
             )
 
     def trajectories(self, diverged: np.ndarray, saturated: int, fraction: float) -> Iterator[str]:
@@ -269,13 +296,16 @@ def diagnose(
     from credent.results.convergence import energy_fraction
 
     checks = _Checks(_Elements(variables, chains, discrete), improper)
-    problems = [*checks.movement(), *checks.agreement(), *checks.precision()]
-    divergences, saturated, fraction = 0, 0, float("nan")
+    divergences, saturated, fraction, troubles = 0, 0, float("nan"), []
     if "diverging" in statistics:
         divergences = int(statistics["diverging"].sum())
         saturated = int((statistics["tree_depth"] >= max_depth).sum())
         fraction = _worst(energy_fraction(statistics["energy"]), largest=False)[1]
-        problems += checks.trajectories(statistics["diverging"], saturated, fraction)
+        troubles += checks.trajectories(statistics["diverging"], saturated, fraction)
+    blocked = statistics.get("blocked", np.zeros(1))
+    if not divergences:
+        troubles += checks.blockages(blocked)
+    problems = [*checks.movement(), *checks.agreement(bool(troubles)), *checks.precision(), *troubles]
     # Whatever else fails is then only a consequence.
     runaways = [*checks.runaways(), *(checks.collapses() if divergences else ())]
     told = f"Sampling was interrupted after {checks.length} draws a chain. Run the fit again to finish."
@@ -289,4 +319,5 @@ def diagnose(
         fraction,
         interrupted,
         is_hopeless=bool(runaways),
+        blocked=float(blocked.mean()),
     )
