@@ -49,14 +49,15 @@ def children_of(parents: Parents) -> dict[str, list[str]]:
     return children
 
 
-def ancestors(parents: Parents, nodes: Iterable[str]) -> set[str]:
-    """These nodes, and every node from which arrows lead to one of them."""
+def ancestors(parents: Parents, nodes: Iterable[str], avoided: Collection[str] = ()) -> set[str]:
+    """These nodes, and every node from which arrows lead to one of them, through none that is `avoided`."""
     found = set(nodes)
     waiting = list(found)
     while waiting:
-        new = set(parents.get(waiting.pop(), ())) - found
-        found |= new
-        waiting.extend(new)
+        for parent in parents.get(waiting.pop(), ()):
+            if parent not in found and parent not in avoided:
+                found.add(parent)
+                waiting.append(parent)
     return found
 
 

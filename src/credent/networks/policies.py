@@ -58,6 +58,8 @@ class Search:
         self.open = [node for node in graphs.parents_first(self.parents) if node in sees]
         self.children = {node: set(below) for node, below in graphs.children_of(self.parents).items()}
         self._place = {node: at for at, node in enumerate(self.parents)}
+        # For each open decision, the other open ones whose policies bear on its own.
+        self._awaited: dict[str, set[str]] = {}
         self._forget_what_is_useless()
 
     def _families(self, wanted: Collection[str], known: Collection[str]) -> set[str]:
@@ -88,9 +90,9 @@ class Search:
         while not is_settled:
             is_settled = True
             for decision in reversed(self.open):
-                useful = {
-                    node for child in self._bearing_on(decision) for node in (child, *self.parents[child])
-                }
+                bearing = self._bearing_on(decision)
+                self._awaited[decision] = bearing.intersection(self.open) - {decision}
+                useful = bearing.union(*map(self.parents.__getitem__, bearing))
                 for useless in set(self.parents[decision]) - useful:
                     is_settled = False
                     self.children[useless].remove(decision)
@@ -133,7 +135,8 @@ class Search:
 
     def _affected(self, decision: str, stakes: _Stakes) -> tuple[set[str], list[Factor], list[Factor]]:
         """The decision and the nodes that follow from it, the utilities of those, and the other utilities."""
-        below = graphs.ancestors(self.children, [decision]) - self.utilities.keys() - stakes.summed
+        below = graphs.ancestors(self.children, [decision], stakes.summed)
+        below = {node for node in below if node not in self.utilities and node not in stakes.summed}
         apart = [utility for utility in stakes.utilities if below.isdisjoint(utility.scope)]
         return below, [utility for utility in stakes.utilities if not below.isdisjoint(utility.scope)], apart
 
@@ -178,7 +181,7 @@ class Search:
         """The best policies for the open decisions, together with those that are settled."""
         choices, stakes = dict(settled), _Stakes(list(self.utilities.values()))
         while undecided := [decision for decision in reversed(self.open) if decision not in choices]:
-            alone = (each for each in undecided if self._bearing_on(each).intersection(undecided) <= {each})
+            alone = (each for each in undecided if self._awaited[each] <= choices.keys())
             if (decision := next(alone, None)) is None:
                 return self._best_by_trial(choices, undecided, trials)
             sees = tuple(self.parents[decision])
