@@ -24,6 +24,8 @@ CALLS = {
     "digitize falling, right": lambda x: np.digitize(x, [2.4, 1.0, 0.3], right=True),
     "trapezoid": lambda x: np.trapezoid(x, [0, 1, 3, 7]),
     "trapezoid down columns": lambda x: np.trapezoid(x, [1, 4], axis=0),
+    "running log-sum": lambda x: np.logaddexp.accumulate(x, axis=1),
+    "running maximum": lambda x: np.maximum.accumulate(x),
     "linspace": lambda x: np.linspace(x[0], 5, 3),
     "binom": lambda x: special.binom(np.ceil(x), 2) + special.binom(x + 1, 1.5),
     "boxcox": lambda x: special.boxcox(X, x - 0.3),

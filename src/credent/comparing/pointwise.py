@@ -23,7 +23,9 @@ from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, make, variable, variables_in
 from credent.graph.structural import expand, plain, positions, take
+from credent.language.statement import Statement
 from credent.memory import require_memory
+from credent.planning import thresholds
 from credent.planning.enumeration import guarded
 from credent.planning.finite import tabulate, values_of
 from credent.planning.rows import identical_rows, row_nodes
@@ -128,8 +130,13 @@ def _source(leaf: Node) -> Node:
 
 
 def _reduced(sites: Sites, site: Site, post: Posterior, reduction: Reduction) -> np.ndarray:
-    term, count = _pointwise_term(sites, site), post.chains * post.draws
+    term = _pointwise_term(sites, site)
     places = np.arange(term.size) if site.weight is None else np.flatnonzero(site.weight.value)
+    return _reduced_at(term, places, post, reduction)
+
+
+def _reduced_at(term: Node, places: np.ndarray, post: Posterior, reduction: Reduction) -> np.ndarray:
+    count = post.chains * post.draws
     if not len(places):
         return reduction(1)(np.zeros((1, count)))[:0]
     try:
@@ -166,6 +173,17 @@ def _reduced_as_arrays(post: Posterior, names: list[str], reduction: Reduction) 
     return found
 
 
+def _other_terms(statement: Statement, sites: Sites) -> dict[str, tuple[Node, np.ndarray]]:
+    """Each factor, and each observed interval of a latent variable, with the places of its points."""
+    found = {item.name: (term, np.arange(term.size)) for item, term in sites.factors if item.is_factor}
+    integrated, before = sites.copy(), {term for _, term in sites.factors}
+    thresholds.integrate_all(integrated)
+    for item, term in integrated.factors:
+        if term not in before and item.name in statement.observations:
+            found[item.name] = term, np.flatnonzero(~np.isnan(statement.observations[item.name].values))
+    return found
+
+
 def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduction) -> dict[str, np.ndarray]:
     """For each point that is not missing. By default, of the observations on which no other depends."""
     statement = post.statement("compute pointwise likelihoods")
@@ -173,15 +191,18 @@ def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduct
     observed = {s.name: s for s in sites.latents + sites.likelihoods if s.name in statement.observations}
     counted = [*observed, *(item.name for item, _ in sites.factors)]
     depended_on = joint.ancestors_of(joint.parents_of(counted))
-    chosen = sorted(set(names) or observed.keys() - depended_on)
-    if not chosen:
+    others = _other_terms(statement, sites)
+    # A factor may as well be a prior, so it counts only if it is named.
+    usual = (observed.keys() - depended_on) | (others.keys() & statement.observations.keys())
+    if not (chosen := sorted(set(names) or usual)):
+        hint = f" If a factor has an element for each point, name it: loo({min(others)!r})." if others else ""
         raise ModelError(
             "LOO needs an observed random variable on which no other observation or factor depends, and this "
-            "model has none. Compare by log_evidence()."
+            f"model has none. Compare by log_evidence().{hint}"
         )
-    for name in chosen:
+    for name in (name for name in chosen if name not in others):
         if name not in observed:
-            raise unknown_name(name, list(observed), "observed random variable")
+            raise unknown_name(name, [*observed, *others], "observed random variable")
         if name in depended_on:
             raise ModelError(
                 f"Other observations depend on {joint[name]}, so its points cannot be left out singly. "
@@ -193,5 +214,6 @@ def reduced_likelihoods(post: Posterior, names: Sequence[str], reduction: Reduct
                 "likelihood. Mark those rows as missing in full, or compare by log_evidence()."
             )
     with single_threaded_blas:
-        found = _reduced_as_arrays(post, chosen, reduction)
+        found = _reduced_as_arrays(post, [name for name in chosen if name in observed], reduction)
+        found |= {name: _reduced_at(*others[name], post, reduction) for name in chosen if name in others}
         return {n: found[n] if n in found else _reduced(sites, observed[n], post, reduction) for n in chosen}

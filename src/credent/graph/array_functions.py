@@ -88,11 +88,12 @@ def softmax(x: Any, axis: int = -1) -> Node:
     return np.exp(x - logsumexp(x, axis, keepdims=True))
 
 
-def _cumprod(x: Node, axis: int | None = None) -> Node:
+def _accumulated(combine: np.ufunc, x: Node, axis: int | None = None) -> Node:
+    """Each pass doubles the stretch that an entry covers."""
     x, axis = one_axis(x, axis)
     axes, reach = x.axes, 1
     while reach < x.shape[axis]:
-        later = along(x, axis, slice(reach, None)) * along(x, axis, slice(None, -reach))
+        later = combine(along(x, axis, slice(reach, None)), along(x, axis, slice(None, -reach)))
         x, reach = concatenate([along(x, axis, slice(reach)), later], axis), 2 * reach
     return structural.reshape(x, x.shape, axes)
 
@@ -100,7 +101,11 @@ def _cumprod(x: Node, axis: int | None = None) -> Node:
 def _prod(x: Node, axis: Over = None, *, keepdims: bool = False) -> Node:
     over = axes_of(x, axis)
     for at in over:
-        x = along(_cumprod(x, at), at, slice(-1, None)) if x.shape[at] else 1 + sum_over(x, at, keepdims=True)
+        x = (
+            along(_accumulated(np.multiply, x, at), at, slice(-1, None))
+            if x.shape[at]
+            else 1 + sum_over(x, at, keepdims=True)
+        )
     # Summing over axes of length 1 drops them, and shows that their entries were combined.
     return sum_over(x, over, keepdims=keepdims)
 
@@ -146,7 +151,11 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "prod": _prod,
     "logaddexp.reduce": lambda x, axis=0, *, keepdims=False: logsumexp(x, axis, keepdims=keepdims),
     "cumsum": lambda x, axis=None: structural.cumsum(*one_axis(x, axis)),
-    "cumprod": _cumprod,
+    "cumprod": partial(_accumulated, np.multiply),
+    **{
+        f"{f.__name__}.accumulate": partial(_accumulated, f, axis=0)
+        for f in (np.add, np.multiply, np.maximum, np.minimum, np.logaddexp)
+    },
     "diff": _diff,
     "bincount": _bincount,
     "size": lambda x, axis=None: _count(x, axis),

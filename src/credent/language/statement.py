@@ -58,6 +58,13 @@ def substituted(distribution: Distribution, substitute: Substitution) -> Distrib
     return distribution.map(lambda node, _: substitute(node))
 
 
+def _is_rounded(node: Node) -> bool:
+    """np.round ends by dividing by a power of ten."""
+    if node.op == "divide" and node.args[1].equals(1):
+        node = node.args[0]
+    return node.op in ("floor", "rint")
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     function: Callable
@@ -138,7 +145,9 @@ class Statement:
 
     def _is_discrete(self, item: Declaration) -> bool:
         parents = (self.joint[name].distribution for name in item.parents)
-        return item.node.kind != "float" or all(parent and parent.support.discrete for parent in parents)
+        if item.node.kind != "float" or _is_rounded(item.node):
+            return True
+        return all(parent and parent.support.discrete for parent in parents)
 
     @cached_property
     def _repeated(self) -> dict[str, Node]:

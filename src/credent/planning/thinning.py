@@ -13,13 +13,13 @@ from credent import distributions as d
 from credent.distributions.base import Moments
 from credent.distributions.compound import Compound
 from credent.distributions.last_axis import leading
-from credent.distributions.logspace import Tails, log_complement, log_of, log_rising_excess
+from credent.distributions.logspace import Tails, log_complement, log_of
 from credent.distributions.support import COUNT, Support
 from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Shape
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variables_in
-from credent.graph.structural import expand, plain
+from credent.graph.structural import cumsum, expand, plain
 from credent.planning.elimination import Elimination
 from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.removal import fix_at
@@ -116,9 +116,8 @@ def _never_seen(
         return extra * log_rate + np.exp(log_rate), d.Poisson(np.exp(log_rate)[:, None])
     mean, dispersion = law.mu, law.dispersion
     log_ratio = np.maximum(log_of(mean), _LOG_NOTHING) - np.log(mean + dispersion) + log_missed
-    log_rest, first = np.log(-np.expm1(log_ratio)), dispersion + seen[0]
-    rising = log_rising_excess(first, extra) + extra * np.log(first)
-    size = dispersion + seen
+    log_rest, size = np.log(-np.expm1(log_ratio)), dispersion + seen
+    rising = cumsum(np.log(np.where(extra > 0, dispersion + (seen - 1), 1.0)), 0)
     unseen = d.NegativeBinomial((size * np.exp(log_ratio - log_rest)).T, dispersion=size.T)
     return rising + extra * log_ratio - size * log_rest, unseen
 

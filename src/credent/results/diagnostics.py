@@ -275,7 +275,10 @@ class _Checks:
                 f"moved slowest. {self._remedy(slowest, 'Use tighter priors, or raise max_depth.')}"
             )
         if fraction < _LEAST_ENERGY_FRACTION:
-            usual = "The likely cause is a funnel or a heavy tail: fit with rewrite=True, or tighten a prior."
+            usual = (
+                "The likely cause is a heavy tail, or a funnel. Leave rewrite=True, the default. If it is on, "
+                "tighten a prior, or write the effects as their scale times standard normals."
+            )
             yield (
                 f"The sampler moves poorly between energy levels (E-BFMI {fraction:.2f}); see "
                 f"{name(slowest)}. {self._remedy(slowest, usual)}"
