@@ -254,8 +254,8 @@ class _Checks:
         if blocked.mean() > MOST_BLOCKED:
             suspect = self.elements.name(_most_telling_of_divergences(self.elements, blocked))
             yield (
-                f"{blocked.mean():.1%} of trajectories were blocked where the posterior bends too sharply, so "
-                f"part of it may be missing; see {suspect}. Raise target_accept. If the data fix only a "
+                f"{blocked.mean():.1%} of trajectories were blocked where the posterior bends too sharply, "
+                f"so part of it may be missing; see {suspect}. Raise target_accept. If the data fix only a "
                 "combination of some variables, make that combination a variable of its own."
             )
 
@@ -276,8 +276,8 @@ class _Checks:
             )
         if fraction < _LEAST_ENERGY_FRACTION:
             usual = (
-                "The likely cause is a heavy tail, or a funnel. Leave rewrite=True, the default. If it is on, "
-                "tighten a prior, or write the effects as their scale times standard normals."
+                "The likely cause is a heavy tail, or a funnel. Leave rewrite=True, the default. If it is "
+                "on, tighten a prior, or write the effects as their scale times standard normals."
             )
             yield (
                 f"The sampler moves poorly between energy levels (E-BFMI {fraction:.2f}); see "
@@ -299,7 +299,8 @@ def diagnose(
     from credent.results.convergence import energy_fraction
 
     checks = _Checks(_Elements(variables, chains, discrete), improper)
-    divergences, saturated, fraction, troubles = 0, 0, float("nan"), []
+    divergences, saturated, fraction = 0, 0, float("nan")
+    troubles: list[str] = []
     if "diverging" in statistics:
         divergences = int(statistics["diverging"].sum())
         saturated = int((statistics["tree_depth"] >= max_depth).sum())

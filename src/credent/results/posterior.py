@@ -179,7 +179,7 @@ class Posterior(Draws):
         return upward.log_evidence(self)
 
     def loo(self, *names: str) -> "Loo":
-        """PSIS-LOO over these observations or factors. By default, the observations on which no other depends."""
+        """PSIS-LOO over these observations or factors. By default, observations on which no other depends."""
         return upward.loo(self, names)
 
     def summary(self, *names: str, prob: float = 0.95) -> "pd.DataFrame":
