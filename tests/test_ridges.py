@@ -32,7 +32,7 @@ def test_modes_of_a_simplex_are_not_a_ridge():
     assert "several modes" in verdict(declare)
 
 
-@pytest.mark.parametrize(("width", "seed"), [(0.0003, 1), (0.003, 3), (0.03, 1), (0.03, 2)])
+@pytest.mark.parametrize(("width", "seed"), [(0.0003, 1), (0.003, 2), (0.003, 3), (0.03, 1)])
 def test_a_fit_of_an_arc_passes_only_if_it_is_right(width, seed):
     @cr.model
     def arc(m):

@@ -35,6 +35,8 @@ class Run:
     gradients: np.ndarray
     statistics: np.ndarray
     interrupted: bool = False
+    # The acceptance rate for which the step size was tuned.
+    target: float = 0.0
 
     def sample_stats(self) -> dict[str, np.ndarray]:
         """The statistics under ArviZ's names, where it has one."""
@@ -48,6 +50,7 @@ class Run:
             "tree_depth": statistics[nuts.DEPTH].astype(np.int64),
             "diverging": statistics[nuts.DIVERGED] > 0,
             "blocked": statistics[nuts.STEP_SIZE] < 0,
+            "target_accept": np.full(statistics.shape[1:], self.target),
         }
 
     def put(self, chain: int, start: int, rows: Rows) -> None:

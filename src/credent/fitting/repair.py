@@ -11,7 +11,6 @@ from credent.options import Options
 from credent.results.diagnostics import (
     FEWEST_EFFECTIVE_DRAWS_A_CHAIN,
     LARGEST_R_HAT,
-    MOST_BLOCKED,
     Diagnostics,
 )
 
@@ -66,7 +65,7 @@ def _next_effort(effort: _Effort, verdict: Diagnostics, chains: int) -> _Effort 
     if verdict.is_hopeless or (effort.is_retuned and verdict.r_hat > _HOPELESS_R_HAT):
         return None
     was_topped_up, effort = effort.is_topped_up, replace(effort, is_topped_up=False)
-    if verdict.divergences or verdict.blocked > MOST_BLOCKED:
+    if verdict.divergences or verdict.is_blocked:
         higher = [target for target in _TARGETS if target > effort.target]
         return replace(effort, target=higher[0], is_retuned=True) if higher else None
     margin = min(verdict.ess_bulk, verdict.ess_tail) / (FEWEST_EFFECTIVE_DRAWS_A_CHAIN * chains)
@@ -91,7 +90,7 @@ def sample_and_repair(
     effort = _Effort(options.target_accept)
     chains.warm_up(effort.target, reparametrisation)
     run = chains.sample(options.draws)
-    verdict = check(run)
+    verdict = check(replace(run, target=effort.target))
     allowance = max(_BUDGET_IN_FIRST_RUNS * chains.gradient_count, _BUDGET_IN_CYCLES / chains.step_cycles)
     budget = chains.gradient_count + allowance
     # So few draws could not pass however long the chains ran between them.
@@ -116,5 +115,5 @@ def sample_and_repair(
         if more is None or more.interrupted:
             return [*notes, "A repair was interrupted, so these are the draws from before it."]
         run, effort = thinned(run, more, chains.arrangements) if is_extension else more, wanted
-        verdict, notes = check(run), [effort.note(options)]
+        verdict, notes = check(replace(run, target=effort.target)), [effort.note(options)]
     return notes

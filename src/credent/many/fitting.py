@@ -64,7 +64,7 @@ class _GroupWorker(Worker):
             run = sample(template, prepared, [seeds[at] for at in block], options, self.halt)
             values = evaluated(template.values, prepared.data, run.draws)
             listings = [members[at].listing for at in block]
-            found = outcomes.of_block(values, run.statistics, listings, options.max_depth, self._request)
+            found = outcomes.of_block(values, run.statistics, listings, options, self._request)
             for at, outcome, is_valid in zip(block, found, prepared.is_valid, strict=True):
                 yield at, outcome if is_valid else None
 

@@ -11,13 +11,14 @@ from credent.errors import CredentError, tails_of
 from credent.graph.node import settle
 from credent.many.sharing import Listing
 from credent.many.subject import Case
+from credent.options import Options
 from credent.results import summary
 from credent.results.convergence import convergence, energy_fraction
 from credent.results.diagnostics import (
     FEWEST_EFFECTIVE_DRAWS_A_CHAIN,
     LARGEST_R_HAT,
-    MOST_BLOCKED,
     Diagnostics,
+    are_often_blocked,
 )
 from credent.results.posterior import Posterior
 
@@ -90,7 +91,11 @@ def _kept(columns: np.ndarray, listing: Listing, request: Request) -> dict[str, 
 
 
 def of_block(
-    values: np.ndarray, statistics: np.ndarray, listings: Sequence[Listing], max_depth: int, request: Request
+    values: np.ndarray,
+    statistics: np.ndarray,
+    listings: Sequence[Listing],
+    options: Options,
+    request: Request,
 ) -> Iterator[Outcome | None]:
     """From arrays by (group, chain, draw, ...). A group that does not clearly pass its checks gives None."""
     groups, chains, length, width = values.shape
@@ -108,8 +113,8 @@ def of_block(
         & ~(r_hat > LARGEST_R_HAT)
         & (fraction >= _LEAST_ENERGY_FRACTION)
         & ~statistics[..., nuts.DIVERGED].any(axis=(1, 2))
-        & ((statistics[..., nuts.STEP_SIZE] < 0).mean(axis=(1, 2)) <= MOST_BLOCKED)
-        & (statistics[..., nuts.DEPTH].max(axis=(1, 2)) < max_depth)
+        & ~are_often_blocked(statistics[..., nuts.STEP_SIZE] < 0, options.target_accept)
+        & (statistics[..., nuts.DEPTH].max(axis=(1, 2)) < options.max_depth)
         & (np.abs(figures[:, sampled, :2]).max(axis=(1, 2)) < _LARGEST_VALUE)
     )
     for at, listing in enumerate(listings):

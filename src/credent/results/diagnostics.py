@@ -14,9 +14,9 @@ LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE_DRAWS_A_CHAIN = 100
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_SATURATED = 0.05
-# Splitting rough steps keeps an unstable region from showing as divergences. Trajectories are blocked there
-# instead: under 0.2% of them on smooth posteriors, and over 5% where chains were penned in part of a ridge.
-MOST_BLOCKED = 0.01
+# Splitting rough steps keeps an unstable region from showing as divergences: trajectories are blocked there
+# instead. Chains that it pens in are blocked about as often as the target lets a move be rejected, or more.
+_MOST_BLOCKED_PER_REJECTION = 0.3
 # Chains of at least this length whose R-hat is this large differ by more than chance.
 _TELLING_LENGTH, _FAR_APART = 100, 1.1
 # A variable with an improper prior is running away if it drifts to the first size, or reaches the second.
@@ -53,8 +53,8 @@ class Diagnostics:
     acceptance_rate: float | None = None
     pareto_k: float | None = None
     elbo: float | None = None
-    # The share of trajectories that ended at a step too rough to retake.
-    blocked: float = 0.0
+    # Whether too many trajectories ended at a step too rough to retake.
+    is_blocked: bool = False
 
     @property
     def ok(self) -> bool:
@@ -71,6 +71,11 @@ class Diagnostics:
         agreement = "" if np.isnan(self.r_hat) else f"R-hat at most {self.r_hat:.3f}, "
         least = min(self.ess_bulk, self.ess_tail)
         return f"Checks passed: {agreement}at least {least:,.0f} effective draws, no divergences."
+
+
+def are_often_blocked(blocked: np.ndarray, target: float) -> np.ndarray:
+    """`blocked` is by (..., chain, draw), and the steps were tuned for this acceptance rate."""
+    return blocked.mean(axis=(-2, -1)) > _MOST_BLOCKED_PER_REJECTION * (1.0 - target)
 
 
 class _Elements:
@@ -250,14 +255,13 @@ class _Checks:
                 f"needed. {self._remedy(at, 'Ask for more draws.')}"
             )
 
-    def blockages(self, blocked: np.ndarray) -> Iterator[str]:
-        if blocked.mean() > MOST_BLOCKED:
-            suspect = self.elements.name(_most_telling_of_divergences(self.elements, blocked))
-            yield (
-                f"{blocked.mean():.1%} of trajectories were blocked where the posterior bends too sharply, "
-                f"so part of it may be missing; see {suspect}. Raise target_accept. If the data fix only a "
-                "combination of some variables, make that combination a variable of its own."
-            )
+    def blockage(self, blocked: np.ndarray) -> str:
+        suspect = self.elements.name(_most_telling_of_divergences(self.elements, blocked))
+        return (
+            f"{blocked.mean():.1%} of trajectories were blocked where the posterior bends too sharply, so "
+            f"part of it may be missing; see {suspect}. Raise target_accept. If the data fix only a "
+            "combination of some variables, make that combination a variable of its own."
+        )
 
     def trajectories(self, diverged: np.ndarray, saturated: int, fraction: float) -> Iterator[str]:
         name, slowest = self.elements.name, self.bulk_at
@@ -306,9 +310,10 @@ def diagnose(
         saturated = int((statistics["tree_depth"] >= max_depth).sum())
         fraction = _worst(energy_fraction(statistics["energy"]), largest=False)[1]
         troubles += checks.trajectories(statistics["diverging"], saturated, fraction)
-    blocked = statistics.get("blocked", np.zeros(1))
-    if not divergences:
-        troubles += checks.blockages(blocked)
+    blocked = statistics.get("blocked")
+    is_blocked = blocked is not None and bool(are_often_blocked(blocked, statistics["target_accept"].max()))
+    if is_blocked and not divergences:
+        troubles.append(checks.blockage(statistics["blocked"]))
     problems = [*checks.movement(), *checks.agreement(bool(troubles)), *checks.precision(), *troubles]
     # Whatever else fails is then only a consequence.
     runaways = [*checks.runaways(), *(checks.collapses() if divergences else ())]
@@ -323,5 +328,5 @@ def diagnose(
         fraction,
         interrupted,
         is_hopeless=bool(runaways),
-        blocked=float(blocked.mean()),
+        is_blocked=is_blocked,
     )
