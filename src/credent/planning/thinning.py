@@ -27,7 +27,7 @@ from credent.planning.sites import Site, Sites
 from credent.planning.structure import monomial, sum_by_owner
 
 # The coefficients take a pass over the table for each of its rows.
-_MOST_WORK = 1e8
+_MOST_WORK = 3e7
 # Stands for the log of zero, and stays finite when a count multiplies it.
 _LOG_NOTHING = -1e280
 
@@ -54,6 +54,21 @@ class _Shifted(Compound):
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> np.ndarray:
         return self.parts[0].draw(rng, size) + self.shift.value
+
+
+class _Total(d.Mixture):
+    """It may have thousands of components, too many to draw from one after another."""
+
+    def _draw(self, rng: np.random.Generator, size: Shape) -> np.ndarray:
+        cumulative = np.cumsum(self.weights.value, axis=-1)
+        levels = rng.random((*size, 1)) * cumulative[..., -1:]
+        chosen = (cumulative[..., :-1] <= levels).sum(axis=-1, keepdims=True)
+
+        def picked(node: Node, _: int) -> Node:
+            table = np.broadcast_to(node.value, (*size, cumulative.shape[-1]))
+            return data(np.take_along_axis(table, chosen, -1)[..., 0])
+
+        return self.parts[0].map(picked).draw(rng, size)
 
 
 class _Visits(NamedTuple):
@@ -139,7 +154,7 @@ def sum_out_total(sites: Sites, site: Site) -> None:
     log_total = logsumexp(log_weights, 0)
 
     def conditional() -> d.Distribution:
-        flat = d.Mixture(np.exp(log_weights - log_total).T, _Shifted(unseen, seen.T))
+        flat = _Total(np.exp(log_weights - log_total).T, _Shifted(unseen, seen.T))
         return flat.map(lambda node, _: plain(node, (*total.shape, node.shape[-1])))
 
     # The weights are relative to the density at the least possible total.
