@@ -175,10 +175,10 @@ def test_a_bound_set_by_the_data():
 def test_an_unbounded_count_that_was_not_summed_out():
     @cr.model
     def thinned(m):
-        m.n = cr.Poisson(9)
+        m.n = cr.Poisson(9).truncated(lower=1)
         m.y = cr.Binomial(m.n, 0.4)
 
-    assert_covers(thinned().given(y=5).fit(seed=1), stats.poisson.logpmf(5, 3.6))
+    assert_covers(thinned().given(y=5).fit(seed=1), stats.poisson.logpmf(5, 3.6) - np.log1p(-np.exp(-9)))
 
 
 @pytest.mark.parametrize("stickiness", [0.0, 0.9])

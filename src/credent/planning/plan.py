@@ -8,7 +8,16 @@ from itertools import chain
 
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variables_in
-from credent.planning import conjugate, convolution, finite, for_gradients, groups, linear_gaussian, sequences
+from credent.planning import (
+    conjugate,
+    convolution,
+    finite,
+    for_gradients,
+    groups,
+    linear_gaussian,
+    sequences,
+    thresholds,
+)
 from credent.planning.centring import standardise
 from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.merging import merged
@@ -214,6 +223,7 @@ def solve(original: Sites, last: str | None = None, kept: Collection[Node] = ())
     """
     sites = original.copy()
     sequences.split_observed(sites)
+    thresholds.integrate_all(sites)
     _exhaust(sites, [sequences.remove_one])
     compress(sites)
     summing: Rule = partial(sum_out, last=last, kept=kept)
@@ -245,6 +255,7 @@ def prepare_for_nuts(original: Sites) -> Sites:
     """The rewrites that help a sampler, stopping short of any that would leave it nothing to sample."""
     sites = original.copy()
     sequences.split_observed(sites)
+    thresholds.integrate_all(sites)
     attempt = sites.copy()
     _exhaust(attempt, [partial(sequences.remove_one, may_take_constants=False)])
     sites = attempt if attempt.latents else sites
