@@ -30,6 +30,7 @@ class Joint(Mapping):
 
     @property
     def nodes(self) -> tuple[str, ...]:
+        """The nodes, in the order of the axes."""
         return tuple(self.states)
 
     def __getitem__(self, states: Any) -> float:
