@@ -17,7 +17,7 @@ from geweke import (
 
 import credent as cr
 from credent.calibration.ranks import LIKELIHOOD
-from credent.fitting import by_metropolis
+from credent.fitting.methods import by_metropolis
 
 # At a scale of 1: simulations, Geweke's chains where each step needs a fit, and where fits are shared.
 SIMULATIONS, CHAINS, CHEAP_CHAINS = 5, 2, 200

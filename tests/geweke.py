@@ -25,9 +25,10 @@ from credent.engines import nuts, runs
 from credent.engines.adaptive_walk import AdaptiveChains
 from credent.engines.batches import Batched, rows_of
 from credent.engines.gibbs_chains import GibbsChains
-from credent.fitting import by_metropolis, fit
-from credent.fitting.hastings import Hastings
+from credent.fitting import fit
 from credent.fitting.job import Job, Sampled
+from credent.fitting.methods import by_metropolis
+from credent.fitting.methods.hastings import Hastings
 from credent.graph.evaluate import evaluate
 from credent.language.simulate import draw, simulate
 from credent.many import fitting as many_fitting

@@ -9,8 +9,8 @@ from credent.distributions.custom import distribution
 from credent.errors import CredentError, DataError, FitError, ModelError, ShapeError, UnknownNameError
 from credent.fitting.model import Model, model
 from credent.fitting.problem import Problem
-from credent.graph.array_functions import logsumexp, softmax
 from credent.graph.node import as_node as constant
+from credent.graph.reductions import logsumexp, softmax
 from credent.inputs.labels import levels, per, rows
 from credent.language.markov import Markov
 from credent.language.recurrences import ode, scan

@@ -31,7 +31,7 @@ HOMES = {
     "report": "plots.report:report",
     "save_posterior": "results.storage:save",
     "to_datatree": "results.datatree:to_datatree",
-    "update": "fitting.update:update",
+    "update": "fitting.updating.update:update",
     # Network and InfluenceDiagram
     "fit_graph": "networks.learning:fit_graph",
     "fit_network": "networks.learning:fit",

@@ -17,11 +17,11 @@ from credent.distributions.multivariate_normal import MultivariateNormal
 from credent.distributions.symmetric import LOG_ROOT_TWO_PI
 from credent.engines.runtime import single_threaded_blas
 from credent.errors import ModelError, unknown_name
-from credent.graph.array_functions import logsumexp
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, make, variable, variables_in
+from credent.graph.reductions import logsumexp
 from credent.graph.structural import expand, plain, positions, take
 from credent.language.statement import Statement
 from credent.memory import require_memory

@@ -6,5 +6,5 @@ The code: `writer` emits the steps, through `vector_loop`, `body`, `log_sums`, `
     maths, or through `calls` to a kernel. `ir` and `lanes` write LLVM's text, and `jit` compiles it.
 `mapping` runs a graph over many rows, compiled only if that pays.
 Large loops on several threads: `pieces`, `cut_loop`, `board`, `team`. On a GPU: `gpu`.
-Fixed kernels for any package: `native` and `native_build`. Its own are `array_kernels` and `lu_kernels`.
+Fixed kernels for any package: the `native*` modules. Its own are `array_kernels` and `lu_kernels`.
 """

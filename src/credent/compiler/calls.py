@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def _emit_kernel(node: Node, memory: Memory) -> float:
     return 30.0 + call.cycles_an_element * max(array.size for array in (*node.args, node))
 
 
-Argument = Node | np.ndarray | str | int
+Argument: TypeAlias = Node | np.ndarray | str | int
 
 
 def _emit_fortran(library: str, name: str, arguments: list[Argument], memory: Memory) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credent.compiler.native import call_program, exact_kernel
+from credent.compiler.native import exact_kernel
+from credent.compiler.native_calls import call_program
 from credent.compiler.program import Program
 from credent.graph.evaluate import evaluate
 from credent.graph.node import Node, ancestors

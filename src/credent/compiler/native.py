@@ -16,26 +16,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from credent.compiler import jit
+from credent.compiler.native_calls import ENTRY, helpers_of
 from credent.graph.clock import loading
 
 # Numba's calling convention: where to put the result, where to put an exception, then the arguments.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)
-ENTRY = "kernel"
 _lock = threading.RLock()
 # In NumPy's C struct the data pointer follows the object's header. Reading it there is ten times as quick
 # as asking the array, which would be most of the cost of a short kernel.
 _DATA_FIELD, _word_at = object.__basicsize__, ctypes.c_int64.from_address
-
-
-def call_program(address: int, workspace: np.ndarray, table: int) -> None:
-    """Run a compiled `Program`. Inside a kernel this is a direct call."""
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(workspace.ctypes.data, table)
 
 
 def _flatten(value: Any, words: list[int]) -> Any:
@@ -53,20 +47,6 @@ def _flatten(value: Any, words: list[int]) -> Any:
         return float
     words.append(int(value))
     return int
-
-
-def helpers_of(function: Any) -> list[Any]:
-    """A function, and every function of this package that it reaches."""
-    found = [function]
-    for known in found:
-        for value in map(known.__globals__.get, known.__code__.co_names):
-            if (
-                isinstance(value, FunctionType)
-                and value.__module__.startswith("credent.")
-                and value not in found
-            ):
-                found.append(value)
-    return found
 
 
 def _constants_of(function: Any) -> list[tuple[str, Any]]:
@@ -119,7 +99,7 @@ class Kernel:
     def _machine_code(self, types: Any) -> bytes:
         helpers = helpers_of(self.function)
         files = {helper.__code__.co_filename for helper in helpers}
-        files |= {__file__, str(Path(__file__).with_name("native_build.py"))}
+        files |= {str(path) for path in Path(__file__).parent.glob("native*.py")}
         identity = (self.function.__code__.co_firstlineno, self.reorder_sums, types, _fields_of(types))
         constants = [_constants_of(helper) for helper in helpers]
         digest = hashlib.sha256(repr((identity, constants, jit.host(), sys.platform)).encode())

@@ -18,7 +18,7 @@ from numba.extending import lower_builtin, overload
 from numba.np.arrayobj import populate_array
 
 from credent.compiler import jit
-from credent.compiler.native import ENTRY, call_program, helpers_of
+from credent.compiler.native_calls import ENTRY, call_program, helpers_of
 
 _WORD, _POINTER = ir.IntType(64), ir.IntType(8).as_pointer()
 # Its type hints describe the function that makes an intrinsic, not the intrinsic.

@@ -151,7 +151,7 @@ def _distribute(
             if not tree.revisited[bucket]:
                 continue
             _build_posterior(packed, tree, work, codes, bucket, in_logs)
-            _record(packed, tree, work, bucket, out, case)
+            _record(tree, work, bucket, out, case)
         axes, item = tree.axes[of_bucket(tree, bucket)], tree.first[bucket]
         while item != END:
             scope = tree.axes[of_input(tree, item)]
@@ -164,7 +164,7 @@ def _distribute(
             item = tree.following[item]
 
 
-def _record(packed: Packed, tree: Tree, work: Work, bucket: int, out: Results, case: int) -> None:
+def _record(tree: Tree, work: Work, bucket: int, out: Results, case: int) -> None:
     variable, width = tree.variable[bucket], tree.places[bucket + 1] - tree.places[bucket]
     marginal = out.marginals[case, piece(out.starts, variable)]
     total = 0.0

@@ -18,10 +18,10 @@ from credent.distributions.tabulated import draw_positions
 from credent.distributions.usage import refuse
 from credent.distributions.vector_support import SIMPLEX
 from credent.errors import ModelError, ShapeError
-from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Axes, Shape, broadcast
 from credent.graph.elementwise import hold
 from credent.graph.node import Node, as_node
+from credent.graph.reductions import logsumexp
 from credent.graph.shaping import along
 
 # Up to this many components are written out one by one, which fuses into a single loop over rows.

@@ -13,10 +13,10 @@ from credent.distributions.showing import show, show_keywords
 from credent.distributions.support import REAL, Integers, Support, Values
 from credent.distributions.usage import one_of, refuse
 from credent.distributions.vector_support import SIMPLEX, Increasing, Logits
-from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Shape, broadcast
 from credent.graph.elementwise import softplus
 from credent.graph.node import Node, as_node, data
+from credent.graph.reductions import logsumexp
 from credent.graph.structural import cumsum, expand
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from credent.distributions.last_axis import all_last, max_last, part_last, sum_last
 from credent.distributions.support import COUNT, REAL, Interval, Support, tighter
-from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Shape
 from credent.graph.node import Node, data
+from credent.graph.reductions import logsumexp
 from credent.graph.structural import expand, reshape
 
 # Loose enough for probabilities that were stored in single precision.

@@ -6,7 +6,8 @@ implicit steps go on for as long as they stay long enough to be worth their cost
 
 import numpy as np
 
-from credent.compiler.native import call_program, exact_kernel
+from credent.compiler.native import exact_kernel
+from credent.compiler.native_calls import call_program
 from credent.dynamics.stiff import Compiled, Room, implicit_step
 
 # Seven slopes, then the state, then its errors.

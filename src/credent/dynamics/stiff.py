@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credent.compiler import lu_kernels
-from credent.compiler.native import call_program
+from credent.compiler.native_calls import call_program
 from credent.graph.axes import Shape
 
 _ORDER, _FEWEST_PARTS = 6, 2

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program, kernel
+from credent.compiler.native import kernel
+from credent.compiler.native_calls import call_program
 from credent.engines.nuts import Density
 
 _MEMORY, _MOST_TRIALS, _MOST_STALLS = 12, 60, 5

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from credent.compiler.native import call_program, exact_kernel
+from credent.compiler.native import exact_kernel
+from credent.compiler.native_calls import call_program
 from credent.compiler.program import Program
 from credent.cores import on_all_cores
 from credent.engines.random import fill_normal, new_stream, uniform

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program, kernel
+from credent.compiler.native import kernel
+from credent.compiler.native_calls import call_program
 from credent.engines.moves import Move, change_together, enumerate_values, slice_each, walk_each
 from credent.engines.random import fill_normal, gamma_variate, log_gamma_variate, uniform
 

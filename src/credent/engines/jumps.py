@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program
+from credent.compiler.native_calls import call_program
 from credent.engines.factor import Factor, eliminate, join, leave, regress
 from credent.engines.nuts import Density
 from credent.engines.random import normal, uniform

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program
+from credent.compiler.native_calls import call_program
 from credent.engines.random import uniform
 
 SCRATCH_ROWS = 7

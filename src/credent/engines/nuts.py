@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program, kernel
+from credent.compiler.native import kernel
+from credent.compiler.native_calls import call_program
 from credent.engines.random import fill_normal, uniform
 
 MAX_DEPTH = 15

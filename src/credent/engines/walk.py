@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credent.compiler.native import call_program, exact_kernel
+from credent.compiler.native import exact_kernel
+from credent.compiler.native_calls import call_program
 from credent.engines.nuts import Density
 from credent.engines.random import fill_normal, uniform
 

@@ -18,8 +18,8 @@ from credent.language.simulate import Values, draw, draw_from
 from credent.language.statement import Statement
 from credent.memory import require_memory
 from credent.planning.elimination import Elimination
-from credent.planning.sequence_records import Filtered
-from credent.planning.sequence_thinning import Bridges
+from credent.planning.sequences.records import Filtered
+from credent.planning.sequences.thinning import Bridges
 from credent.results.draws import Variable, filled_in, variables_of
 from credent.seeds import seed_sequence
 

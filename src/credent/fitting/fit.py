@@ -12,7 +12,11 @@ import numpy.random  # noqa: F401
 
 from credent.blocks import rows_in_a_block
 from credent.engines.runtime import single_threaded_blas
-from credent.fitting import (
+from credent.fitting import unstacking
+from credent.fitting.completion import Completion
+from credent.fitting.job import Job, Sampled
+from credent.fitting.keeping import Keeping, require_names
+from credent.fitting.methods import (
     by_gaussian,
     by_gibbs,
     by_grid,
@@ -22,11 +26,7 @@ from credent.fitting import (
     by_optimum,
     by_rejection,
     by_smc,
-    unstacking,
 )
-from credent.fitting.completion import Completion
-from credent.fitting.job import Job, Sampled
-from credent.fitting.keeping import Keeping, require_names
 from credent.fitting.scratch import Scratch
 from credent.fitting.strategy import Strategy, strategy_of
 from credent.fitting.warm_start import Tuning

@@ -10,9 +10,9 @@ import numpy as np
 from credent import distributions as d
 from credent.distributions.base import Distribution
 from credent.errors import ModelError
-from credent.graph.array_functions import softmax
 from credent.graph.elementwise import apply, expit
 from credent.graph.node import Node, data
+from credent.graph.reductions import softmax
 
 
 def _probit_odds(eta: Node) -> Node:

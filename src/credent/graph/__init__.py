@@ -2,7 +2,7 @@
 
 Nodes: `node`, `array_like`, `axes`.
 Primitives, each with a NumPy value and a derivative: `elementwise`, `structural`, `linalg`, `lu`.
-NumPy's spelling: `numpy_api` routes a call to `indexing`, `shaping`, `array_functions`, `products` or
+NumPy's spelling: `numpy_api` routes a call to `indexing`, `shaping`, `reductions`, `products` or
     `composites`. Calls on data alone may go to `on_data`, and are watched by `summaries` and `plain_arrays`.
 Passes over a graph: `evaluate`, `derivative`, `batching`, `linearity`, `rolling`, `columns`, `scalars`, and
     `simplify` with `unique` and `exactness`.

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from credent.errors import ModelError
-from credent.graph.array_functions import ARRAY_FUNCTIONS
 from credent.graph.composites import COMPOSITES
 from credent.graph.elementwise import ELEMENTWISE, apply, expit, lgamma, softplus
 from credent.graph.node import Node, as_node, nodes_in
 from credent.graph.on_data import in_numpy
 from credent.graph.products import PRODUCT_FUNCTIONS
+from credent.graph.reductions import REDUCING_FUNCTIONS
 from credent.graph.shaping import SHAPING_FUNCTIONS
 from credent.graph.summaries import answered, keeping_summaries, with_reference_rows_kept
 
@@ -71,7 +71,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(apply, name) for name in ELEMENTWISE},
-    **ARRAY_FUNCTIONS,
+    **REDUCING_FUNCTIONS,
     **PRODUCT_FUNCTIONS,
     **SHAPING_FUNCTIONS,
     **COMPOSITES,

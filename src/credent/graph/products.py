@@ -7,12 +7,12 @@ import numpy as np
 
 from credent.errors import ShapeError
 from credent.graph import lu, structural
-from credent.graph.array_functions import sum_over
 from credent.graph.axes import describe, merge
 from credent.graph.elementwise import apply
 from credent.graph.indexing import getitem
 from credent.graph.linalg import cholesky
 from credent.graph.node import Node, as_node
+from credent.graph.reductions import sum_over
 from credent.graph.shaping import Over, rearranged, reshaped
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credent.distributions import LogNormal, MultivariateNormal, Normal
-from credent.fitting.scouting import may_oscillate
+from credent.fitting.methods.scouting import may_oscillate
 from credent.fitting.strategy import strategy_for
 from credent.inputs.columns import Column, as_column
 from credent.language.simulate import Values

@@ -16,7 +16,7 @@ from credent.language.statement import Statement, substituted
 from credent.planning.enumeration import MOST_ELEMENTS, grid_of
 from credent.planning.plan import solve
 from credent.planning.removal import shaped_as
-from credent.planning.sequence_records import Filtered
+from credent.planning.sequences.records import Filtered
 from credent.planning.sites import Site, Sites, sites_of
 from credent.planning.structure import monomial, slopes
 

@@ -6,7 +6,7 @@ from credent.distributions.vector_support import Increasing, Simplex, Vectors, Z
 from credent.language.paths import Paths
 from credent.planning.centring import standardise
 from credent.planning.pseudo_distributions import Penalised
-from credent.planning.sequence_coordinates import is_recentred
+from credent.planning.sequences.coordinates import is_recentred
 from credent.planning.shrinkage import shrunk_in
 from credent.planning.sites import Site, Sites
 from credent.planning.target import walls_of

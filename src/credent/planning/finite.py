@@ -17,13 +17,13 @@ import numpy as np
 from credent import distributions as d
 from credent.distributions.support import REAL
 from credent.graph import structural
-from credent.graph.array_functions import logsumexp
 from credent.graph.batching import batched
 from credent.graph.clock import data_work
 from credent.graph.elementwise import expit, hold, softplus
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, ancestors, data, variable, variables_in, with_args
+from credent.graph.reductions import logsumexp
 from credent.graph.structural import expand, plain, positions, take
 from credent.planning.elimination import Elimination
 from credent.planning.enumeration import MOST_ELEMENTS, guarded, values_in

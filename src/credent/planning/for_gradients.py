@@ -1,4 +1,4 @@
-"""The last rewrites. Each makes a gradient cheaper or the coordinates better, and no closed form could follow."""
+"""The last rewrites, which no closed form could follow. Each gives cheaper or better gradients."""
 
 from contextlib import suppress
 from dataclasses import replace

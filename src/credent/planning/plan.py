@@ -15,12 +15,12 @@ from credent.planning import (
     for_gradients,
     groups,
     linear_gaussian,
-    sequences,
     thresholds,
 )
 from credent.planning.centring import standardise
 from credent.planning.enumeration import MOST_ELEMENTS
 from credent.planning.merging import merged
+from credent.planning.sequences import choice as sequences
 from credent.planning.sites import Site, Sites
 from credent.planning.statistics import compressed
 

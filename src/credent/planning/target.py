@@ -17,7 +17,7 @@ from credent.language.trace import Declaration
 from credent.planning.centring import Centred, Centring, Learner, standardise
 from credent.planning.nesting import anchors_of
 from credent.planning.offsets import Intercept, Offset, intercept
-from credent.planning.sequence_coordinates import path_of
+from credent.planning.sequences.coordinates import path_of
 from credent.planning.shrinkage import shrunk_in
 from credent.planning.sites import Site, Sites
 from credent.planning.vector_centring import centre_vectors, is_random_normal_vector

@@ -15,10 +15,10 @@ from credent.distributions.compound import Compound
 from credent.distributions.last_axis import leading
 from credent.distributions.logspace import Tails, log_complement, log_of
 from credent.distributions.support import COUNT, Support
-from credent.graph.array_functions import logsumexp
 from credent.graph.axes import Shape
 from credent.graph.linearity import NoSuchForm
 from credent.graph.node import Node, data, variables_in
+from credent.graph.reductions import logsumexp
 from credent.graph.structural import cumsum, expand, plain
 from credent.planning.elimination import Elimination
 from credent.planning.enumeration import MOST_ELEMENTS

@@ -12,9 +12,9 @@ from credent import upward
 from credent.errors import ModelError, tails_of
 from credent.graph.linearity import NoSuchForm
 from credent.language.markov import Markov
-from credent.planning import sequences
 from credent.planning.closed_forms import ClosedForms
-from credent.planning.sequence_records import Filtered
+from credent.planning.sequences import choice as sequences
+from credent.planning.sequences.records import Filtered
 from credent.planning.sites import sites_of
 from credent.results.draws import Variable
 from credent.results.empirical import from_draws, quantiles
