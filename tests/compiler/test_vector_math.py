@@ -7,7 +7,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from credent.compiler import ir, jit
+from credent.compiler import ir, jit, lanes
 from credent.compiler.vector_math import VECTOR_FUNCTIONS, exp_of_negative, log1p_of_fraction
 
 FUNCTIONS = VECTOR_FUNCTIONS | {"exp_of_negative": exp_of_negative, "log1p_of_fraction": log1p_of_fraction}
@@ -27,7 +27,7 @@ def elementwise_loop(name, width, parts):
     function = module.function("run", "void", "ptr %x, ptr %y, i64 %n")
     with function.count(0, function.integer("%n"), width * parts) as start:
         places = [(start + part * width).name for part in range(parts)]
-        x = ir.join([function.load(function.offset("%x", place), width=width) for place in places])
+        x = lanes.join([function.load(function.offset("%x", place), width=width) for place in places])
         for place, y in zip(places, FUNCTIONS[name](x).split(), strict=True):
             function.store(function.offset("%y", place), y)
     function.do("ret void")

@@ -250,7 +250,7 @@ def test_a_seed_decides_everything_on_any_number_of_cores(monkeypatch):
         return cr.learn_structure(categories(5, 50, seed=1), method="mcmc", seed=seed).matrix()
 
     first = run(1)
-    monkeypatch.setattr("credent.structure.threads.available_cores", lambda: 1)
+    monkeypatch.setattr("credent.cores.available_cores", lambda: 1)
     assert np.array_equal(first, run(1)) and not np.array_equal(first, run(2))
 
 
