@@ -258,3 +258,14 @@ def test_a_scale_that_collapses_is_named():
 
     with pytest.warns(ConvergenceWarning, match="spread collapses to zero.*keeps away from zero"):
         cr.model(model)().given(y=np.full(20, 3.0)).fit(seed=1)
+
+
+def test_chains_in_modes_of_equal_height_are_not_repaired():
+    @cr.model
+    def either_sign(m):
+        m.x, m.other = cr.Normal(0, sd=10), cr.Laplace(0, scale=1)
+        m.y = cr.Normal([m.x**2, m.other], sd=1)
+
+    with pytest.warns(cr.ConvergenceWarning, match="several modes"):
+        post = either_sign().given(y=[25, 0]).fit(chains=12, draws=300, seed=1)
+    assert post.diagnostics.is_hopeless and "repeated" not in str(post)

@@ -19,6 +19,8 @@ _MOST_SATURATED = 0.05
 _MOST_BLOCKED_PER_REJECTION = 0.3
 # Chains of at least this length whose R-hat is this large differ by more than chance.
 _TELLING_LENGTH, _FAR_APART = 100, 1.1
+# Mean log densities that differ by less than this share of their sd are alike.
+_LEVEL_ENOUGH = 0.5
 # A variable with an improper prior is running away if it drifts to the first size, or reaches the second.
 _RUNAWAY, _NEAR_OVERFLOW = 1e12, 1e100
 # So is one that spreads this widely. Only the wide normal that the Kalman filter takes for flat holds it.
@@ -223,6 +225,12 @@ class _Checks:
         elif stuck.size and stuck.size == np.count_nonzero(~elements.is_discrete):
             yield f"{elements.name(stuck[0])} never moved. Check its prior and the scale of the data."
 
+    def are_in_twin_modes(self, log_densities: np.ndarray) -> bool:
+        """Whether each chain is steady in a mode as high as the others', as when labels can be swapped."""
+        levels, spreads = log_densities.mean(axis=1), log_densities.std(axis=1)
+        are_level = np.ptp(levels) < _LEVEL_ENOUGH * spreads.min()
+        return bool(self.are_far_apart and are_level and self._each_chain_mixes(self.r_hat_at))
+
     def agreement(self, is_struggling: bool) -> Iterator[str]:
         """Elements that move together show a ridge only if trajectories have trouble following them."""
         at = self.r_hat_at
@@ -317,6 +325,7 @@ def diagnose(
     problems = [*checks.movement(), *checks.agreement(bool(troubles)), *checks.precision(), *troubles]
     # Whatever else fails is then only a consequence.
     runaways = [*checks.runaways(), *(checks.collapses() if divergences else ())]
+    are_twins = "diverging" in statistics and not troubles and checks.are_in_twin_modes(statistics["lp"])
     told = f"Sampling was interrupted after {checks.length} draws a chain. Run the fit again to finish."
     return Diagnostics(
         (*[told] * interrupted, *(runaways or problems)),
@@ -327,6 +336,6 @@ def diagnose(
         saturated,
         fraction,
         interrupted,
-        is_hopeless=bool(runaways),
+        is_hopeless=bool(runaways) or are_twins,
         is_blocked=is_blocked,
     )
