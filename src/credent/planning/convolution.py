@@ -1,7 +1,7 @@
 """Integrates a normal vector with unknown covariance out of normal readings, by adding the covariances.
 
 That serves one long vector, as a Gaussian process seen through noise is, and many short ones that are all
-read alike, as the scores of a factor analysis are. The vector is drawn back by correcting a draw from its
+read alike, as the scores of a factor analysis are. A long vector is drawn back by correcting a draw from its
 prior by how far that draw's own readings miss the real ones.
 """
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credent import distributions as d
-from credent.graph.linalg import solve_lower
+from credent.graph.linalg import cholesky, solve_lower
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, Substitution, data, variable, variables_in
 from credent.graph.structural import expand, plain, positions, take
@@ -134,6 +134,14 @@ def _precision_times(law: d.MultivariateNormal | Rotated, columns: Node) -> Node
     return solve_lower(law.root(), solve_lower(law.root(), columns), transposed=True)
 
 
+def _short_vectors(root: Node, loadings: Node, noise: Node, surprises: Node, scores: Node) -> Node:
+    """Draws less the prior's mean, by column. All share one small precision, so the readings need no noise."""
+    seen = loadings @ root
+    weighted = seen.T / np.diagonal(noise)
+    factor = cholesky(np.eye(len(root)) + weighted @ seen)
+    return root @ solve_lower(factor, solve_lower(factor, weighted) @ surprises + scores, transposed=True)
+
+
 def integrate(sites: Sites, site: Site) -> None:
     """Raises NoSuchForm, and changes nothing, unless one normal likelihood alone reads the vector."""
     vector, users = site.value, sites.users([site.value])
@@ -149,11 +157,18 @@ def integrate(sites: Sites, site: Site) -> None:
     cross = _seen_through(loadings, covariance)
     marginal = d.MultivariateNormal(offset + loadings @ mean, cov=_seen_through(loadings, cross.T) + noise)
 
-    scores, errors = variable("noise", (len(mean), len(values))), variable("noise", values.T.shape)
     prior, reading = map(_in_cheapest_form, (site, user))
-    drawn = _root(prior, covariance) @ scores
-    misses = (values - marginal.loc).T - _seen_through(loadings, drawn) - _root(reading, noise) @ errors
-    corrected = drawn + cross.T @ _precision_times(cheapest(marginal), misses)
+    scores, surprises = variable("noise", (len(mean), len(values))), (values - marginal.loc).T
+    if is_long:
+        normals = [scores, variable("noise", values.T.shape)]
+        drawn = _root(prior, covariance) @ scores
+        misses = surprises - _seen_through(loadings, drawn) - _root(reading, noise) @ normals[1]
+        corrected = drawn + cross.T @ _precision_times(cheapest(marginal), misses)
+    else:
+        normals, corrected = (
+            [scores],
+            _short_vectors(cholesky(covariance), loadings, noise, surprises, scores),
+        )
 
     sites.remove([site, user])
     value = data(values[0] if is_long else values)
@@ -162,7 +177,7 @@ def integrate(sites: Sites, site: Site) -> None:
     sites.factors += [(each.item, term) for each in (prior, reading) for term in each.penalty()]
     expressions = {vector: plain(mean + corrected.T, vector.shape)}
     reason = f"a normal vector, whose covariance is added to that of {user.name}"
-    sites.eliminated.append(Elimination([vector], reason, expressions, normals=[scores, errors]))
+    sites.eliminated.append(Elimination([vector], reason, expressions, normals=normals))
 
 
 def _sigma_points(rows: np.ndarray) -> np.ndarray:
