@@ -74,6 +74,7 @@ ACCURACY = {
         2,
         [evenly(-50, 50), evenly(50, 709), evenly(709, 709.78), around(LOG_2 / 2, -LOG_2 / 2), *SMALL],
     ),
+    "tanh": (mp.tanh, 4, [evenly(-25, 25), evenly(-1, 1), around(LOG_2 / 4, -LOG_2 / 4), *SMALL]),
     "log": (mp.log, 2, [*POSITIVE, evenly(1e307, HUGE), evenly(0.3, 3), around(1, 0.5**0.5, 2**0.5)]),
     "log1p": (
         mp.log1p,
@@ -140,6 +141,7 @@ SPECIAL_VALUES = {
     ],
     "exp_of_negative": [(0, 1), (-0.0, 1), (-709, 0), (-750, 0), (-HUGE, 0), (-inf, 0)],
     "expm1": [(0, 0), (-0.0, -0.0), (TINY, TINY), (-HUGE, -1), (-inf, -1), (709.79, inf), (inf, inf)],
+    "tanh": [(0, 0), (TINY, TINY), (20, 1), (HUGE, 1), (inf, 1), (-20, -1), (-inf, -1)],
     "log": [(1, 0), (0, -inf), (-0.0, -inf), (-TINY, nan), (-1, nan), (-inf, nan), (inf, inf)],
     "log1p": [(0, 0), (-0.0, -0.0), (TINY, TINY), (-1, -inf), (-1 - 2**-52, nan), (-inf, nan), (inf, inf)],
     "log1p_of_fraction": [(0, 0), (TINY, TINY)],

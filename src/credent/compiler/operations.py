@@ -14,13 +14,16 @@ from credent.graph.exactness import EXACT
 from credent.graph.node import Node
 
 # For one value at a time the C library is as quick as our own code, and costs nothing to compile.
-_C_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "erf", "erfc", "sin", "cos")} | {
+_C_LIBRARY = {
+    name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos")
+} | {
     "arcsin": "asin",
     "arccos": "acos",
     "arcsinh": "asinh",
     "arctan2": "atan2",
     "power": "pow",
 }
+_MOST_MAXIMA_SEARCHED = 16
 
 
 def as_number(value: Lanes) -> Lanes:
@@ -93,8 +96,25 @@ def is_exp_of_negative(node: Node) -> bool:
     return factor.equals(-1) and rest.op == "absolute"
 
 
+def _is_exp_below_largest(node: Node) -> bool:
+    """exp(x - m), where m is the largest of x and others, as in a softmax."""
+    if node.op != "exp" or node.args[0].op != "add":
+        return False
+    x, negated = node.args[0].args
+    if negated.op != "multiply" or not negated.args[0].equals(-1):
+        return False
+    largest = negated.args[1]
+    for _ in range(_MOST_MAXIMA_SEARCHED):
+        if largest.op != "maximum":
+            break
+        if any(arg is x for arg in largest.args):
+            return True
+        largest = largest.args[0]
+    return False
+
+
 def vector_function(node: Node) -> Callable[..., Lanes] | None:
-    if is_exp_of_negative(node):
+    if is_exp_of_negative(node) or _is_exp_below_largest(node):
         return exp_of_negative
     if node.op == "log1p" and is_exp_of_negative(node.args[0]):
         return log1p_of_fraction

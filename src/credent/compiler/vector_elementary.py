@@ -1,7 +1,7 @@
 """Exponentials and logarithms in SIMD lanes, without branches, tables or library calls.
 
-Each is within 2 ulps whether or not multiply-adds are fused. Integers pass to and from floats by
-way of their bits, because AVX2 has no 64-bit conversion.
+Each is within 2 ulps, and tanh within 4, whether or not multiply-adds are fused. Integers pass to and from
+floats by way of their bits, because AVX2 has no 64-bit conversion.
 """
 
 import struct
@@ -101,6 +101,17 @@ def expm1(x: Lanes) -> Lanes:
     half = multiply_add(half_scale, multiply_add(square, polynomial(r, fitted.EXP), tail), leading)
     # Halving would lose the last bit of a subnormal x, and the sign of zero.
     return square.equals(0.0).select(x, half + half)
+
+
+def tanh(x: Lanes) -> Lanes:
+    """With exp(2 x) = 2^k (even + odd) / (even - odd), Padé's approximant, one division serves for both."""
+    x = at_most(at_least(x + x, -40.0), 40.0)
+    k, biased = _nearest_power(x, _EXPONENT_BIAS)
+    r, scale = _remainder(x, k), _power_of_two(biased)
+    square, less, more = r * r, scale - 1.0, scale + 1.0
+    even = polynomial(square, (1.0, 5 / 44, 1 / 792, 1 / 665280))
+    odd = r * polynomial(square, (1 / 2, 1 / 66, 1 / 15840))
+    return multiply_add(less, even, more * odd) / multiply_add(more, even, less * odd)
 
 
 def _split_exponent(bits: Lanes, scaled_by: Lanes | None = None) -> tuple[Lanes, Lanes]:

@@ -21,6 +21,7 @@ from credent.compiler.vector_elementary import (
     log_of_positive,
     multiply_add,
     polynomial,
+    tanh,
     with_limits,
 )
 
@@ -100,5 +101,6 @@ def log_ndtr(x: Lanes) -> Lanes:
 
 
 VECTOR_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
-    function.__name__: function for function in (exp, log, log1p, expm1, gammaln, psi, erfc, erf, log_ndtr)
+    function.__name__: function
+    for function in (exp, log, log1p, expm1, tanh, gammaln, psi, erfc, erf, log_ndtr)
 }

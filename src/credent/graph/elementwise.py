@@ -83,11 +83,6 @@ def _expit(x: Any) -> Any:
     return above / (1.0 + small)
 
 
-def _tanh(x: Any) -> Any:
-    shortfall = np.expm1(-2.0 * np.abs(x))
-    return np.where(x < 0.0, shortfall, -shortfall) / (shortfall + 2.0)
-
-
 def _sign(x: Any) -> Any:
     return np.where(x > 0.0, 1.0, np.where(x < 0.0, -1.0, x))
 
@@ -196,7 +191,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
         np.arctan2,
         (lambda g, y, a, b: g * b / (a * a + b * b), lambda g, y, a, b: -g * a / (a * a + b * b)),
     ),
-    "tanh": Elementwise(_tanh, (lambda g, y, x: g * (1.0 - y * y),), composite=True),
+    "tanh": Elementwise(np.tanh, (lambda g, y, x: g * (1.0 - y * y),)),
     "softplus": Elementwise(_softplus, (lambda g, y, x: g * expit(x),), composite=True),
     "expit": Elementwise(_expit, (lambda g, y, x: g * y * expit(-x),), composite=True),
     "gammaln": Elementwise(_special("gammaln"), (lambda g, y, x: g * apply("psi", x),)),
