@@ -81,6 +81,14 @@ class Function:
     def store(self, pointer: str, value: Lanes) -> None:
         self.do(f"store {value.type} {value.name}, ptr {pointer}, align 8")
 
+    def blend_into(self, mask: Lanes, pointer: str, value: Lanes) -> None:
+        """Write some lanes, and write the others back as they were.
+
+        A masked store is slow on some processors. LLVM would make one of this unless the load were volatile.
+        """
+        old = Lanes(self, (self.let(f"load volatile {value.type}, ptr {pointer}, align 8"),), value.width)
+        self.store(pointer, mask.select(value, old))
+
     def store_where(self, mask: Lanes, pointer: str, value: Lanes) -> None:
         """A store that does not touch the other lanes' memory."""
         arguments = [(value.type, value.name), ("ptr", pointer), ("i32", "8"), (mask.type, mask.name)]

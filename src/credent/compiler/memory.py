@@ -105,6 +105,10 @@ class Memory:
             self.offsets[node] = self.reserve(node.size)
         return self.offsets[node]
 
+    def is_padded(self, node: Node) -> bool:
+        """Whether a whole vector may be written at a node's end. Outputs have neighbours there."""
+        return self.offsets[node] >= self.output_start + self.output_size
+
     def pointer(self, node: Node) -> str:
         """Where a node's elements start. Ask outside loops, so that the result can be used anywhere after."""
         if node not in self._pointers:

@@ -24,6 +24,8 @@ from credent.graph.node import Node
 # Below this many rows a loop is compiled for size, not speed.
 _SHORTEST_HOT_LOOP = 48
 _MOST_UNROLLED_COLUMNS = 8
+# Independent chains of instructions that keep the processor busy. More would only spill registers.
+_CHAINS_AT_ONCE = 8
 
 
 class Span(NamedTuple):
@@ -170,7 +172,8 @@ class VectorLoop(Body):
             function.offset(self._data, (self._at_block * self._block_size).name) if self._data else ""
         )
         self._loaded_positions: dict[Hashable, list[Lanes]] = {}
-        values = self.evaluate(self.loop, frozenset(task.source for task in self._log_sums))
+        skipped = frozenset(task.source for task in self._log_sums)
+        values = self.evaluate(self.loop, skipped, _CHAINS_AT_ONCE // parts if self.inline_functions else 1)
         for task in self.loop.tasks:
             if task in self._log_sums:
                 self._log_sums[task].add(task.source, values[task.source.args[0]], mask)
@@ -273,12 +276,12 @@ class VectorLoop(Body):
             # What lies past the end of the run may be another thread's to write.
             function.store_where(mask, self._vectors_at(task.target, None)[0], value)
         elif self._pattern(None) is Pattern.COUNTING:
+            may_overrun = not self._has_runs and self.memory.is_padded(task.target)
             for pointer, part in zip(self._vectors_at(task.target, None), value.split(), strict=True):
-                # A blend, because a masked store is slow on some processors and absent on others.
-                function.store(
-                    pointer,
-                    part if mask is None else mask.select(part, function.load(pointer, width=self.width)),
-                )
+                if mask is None or may_overrun:
+                    function.store(pointer, part)
+                else:
+                    function.blend_into(mask, pointer, part)
         elif self._pattern(None) is Pattern.FIXED:
             function.store(self._start_of(task.target, None), value.scalars()[0])
         else:
