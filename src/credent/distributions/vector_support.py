@@ -38,7 +38,7 @@ class Logits(Support):
     """Logs of weights. Some may be -inf, but not all."""
 
     def contains(self, x: Node) -> Node:
-        return all_last(x < np.inf) & (max_last(x) > -np.inf)
+        return abs(max_last(x)) < np.inf
 
     def describe(self) -> str:
         return "finite or -inf in every element, and finite in at least one"

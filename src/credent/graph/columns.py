@@ -1,7 +1,8 @@
 """Splits tall arrays with a short last axis into one array for each column.
 
 A softmax over three classes then reduces across registers, not across memory, and the whole likelihood
-with its gradient is one loop over rows. The same goes for mixtures and for (X * b[group]).sum(-1).
+with its gradient is one loop over rows. The same goes for mixtures, for (X * b[group]).sum(-1)
+and for a narrow layer of a neural network.
 """
 
 from functools import reduce
@@ -18,6 +19,8 @@ _MOST_COLUMNS = 12
 _FEWEST_ROWS = 32
 # A product with more weights than this is better left to BLAS.
 _MOST_WEIGHTS = 512
+# Where the tall factor is computed, each weight gets its own code and its own sum in the gradient.
+_MOST_WRITTEN_OUT_WEIGHTS = 36
 
 
 def _is_tall(node: Node) -> bool:
@@ -60,6 +63,28 @@ def _sides(node: Node) -> list[Node] | None:
     return list(node.args[::2]) if start == node.shape[-1] else None
 
 
+def _columns_picked(x: Node, index: Node) -> np.ndarray | None:
+    """If a known index takes equally many entries from each row of x in turn, their columns, by row."""
+    rows = x.shape[:-1]
+    if not index.is_data or not index.size or index.size * x.shape[-1] % x.size:
+        return None
+    with data_work:
+        row, column = np.divmod(index.value.reshape(*rows, -1), x.shape[-1])
+        return column if (row == positions(rows)[..., None]).all() else None
+
+
+def _adds_up_rows(node: Node) -> bool:
+    """Whether a node is the sum over its first argument's last axis, however that is written."""
+    x = node.args[0]
+    if node.op != "scatter":
+        return node.op == "sum" and node.attr == (x.ndim - 1,)
+    if len(node.args) > 2 or node.shape != x.shape[:-1]:
+        return False
+    index = node.args[1]
+    with data_work:
+        return index.is_data and index.shape == x.shape and (index.value == positions((*node.shape, 1))).all()
+
+
 class _Splitter:
     def __init__(self) -> None:
         self.whole: dict[Node, Node] = {}
@@ -72,37 +97,65 @@ class _Splitter:
         self.whole[node] = (
             with_args(node, [self.whole[arg] for arg in node.args]) if result is None else result
         )
-        if _is_tall(node) and (
-            _is_data_product(node)
-            or (
-                (_is_pointwise(node) or node.op == "scatter")
-                and any(arg in self._better_split or _is_one_column(arg) for arg in node.args)
-            )
-        ):
+        if _is_tall(node) and (node in self._columns or self._is_built_from_columns(node)):
             self._better_split.add(node)
 
+    def _is_built_from_columns(self, node: Node) -> bool:
+        if not _is_pointwise(node) and node.op != "scatter":
+            return _is_data_product(node)
+        return any(
+            arg in self._better_split or (_is_one_column(arg) and (not arg.is_data or _is_outer(node)))
+            for arg in node.args
+        )
+
     def _by_columns(self, node: Node) -> Node | None:
+        """The node from its first argument's columns. Of a tall one, only its own columns are noted."""
         x = node.args[0]
-        if node.op in ("sum", "max") and node.attr == (x.ndim - 1,):
-            return reduce(np.add if node.op == "sum" else np.maximum, self._split(x))
-        if node.op == "sum" and not node.shape and x in self._better_split:
+        if _adds_up_rows(node):
+            return reduce(np.add, self._split(x))
+        if node.op == "max" and node.attr == (x.ndim - 1,):
+            return reduce(np.maximum, self._split(x))
+        if x not in self._better_split:
+            return None
+        if node.op == "sum" and not node.shape:
             return total(reduce(np.add, self._split(x)))
-        if node.op == "take" and x in self._better_split and node.args[1].is_data:
-            return self._one_from_each_row(x, node.args[1].value)
+        columns = self._mixtures_of_columns(node)
+        if len(columns) == 1:
+            return reshape(columns[0], node.shape)
+        if columns:
+            self._columns[node] = columns
         return None
 
-    def _one_from_each_row(self, x: Node, index: np.ndarray) -> Node | None:
-        if index.size * x.shape[-1] != x.size:
-            return None
+    def _mixtures_of_columns(self, node: Node) -> list[Node]:
+        """The columns of a gather within rows, or of a product with a small matrix. Otherwise none."""
+        x, count = node.args[0], node.size * node.args[0].shape[-1] // node.args[0].size
+        if count != 1 and not (_is_tall(node) and node.shape[:-1] == x.shape[:-1]):
+            return []
+        if node.op == "take" and (picked := _columns_picked(x, node.args[1])) is not None:
+            return [self._one_from_each_row(x, picked[..., at]) for at in range(count)]
+        if node.op == "matmul" and not any(node.attr) and node.args[1].size <= _MOST_WRITTEN_OUT_WEIGHTS:
+            weights = self.whole[node.args[1]]
+            return [
+                reduce(
+                    np.add,
+                    (
+                        column * take(weights, data(at))
+                        for column, at in zip(self._split(x), places, strict=True)
+                    ),
+                )
+                for places in positions((x.shape[-1], count)).T
+            ]
+        return []
+
+    def _one_from_each_row(self, x: Node, column: np.ndarray) -> Node:
         with data_work:
-            row, column = np.divmod(index.reshape(x.shape[:-1]), x.shape[-1])
-            if not np.array_equal(row, positions(row.shape)):
-                return None
-            is_chosen = [data(column == at) for at in range(1, x.shape[-1])]
-        picked, *others = self._split(x)
-        for condition, other in zip(is_chosen, others, strict=True):
-            picked = np.where(condition, other, picked)
-        return reshape(picked, index.shape)
+            first, *others = np.flatnonzero(np.bincount(column.ravel()))
+            is_chosen = {at: data(column == at) for at in others}
+        columns = self._split(x)
+        picked = columns[first]
+        for at, condition in is_chosen.items():
+            picked = np.where(condition, columns[at], picked)
+        return picked
 
     def _split(self, root: Node) -> list[Node]:
         """A node's columns, each of its shape without the last axis."""
@@ -144,7 +197,11 @@ class _Splitter:
 
 
 def _is_one_column(node: Node) -> bool:
-    return not node.is_data and node.size > 1 and node.shape[-1] == 1
+    return node.size > 1 and node.shape[-1] == 1
+
+
+def _is_outer(node: Node) -> bool:
+    return any(arg.size == node.shape[-1] for arg in node.args)
 
 
 def split_columns(root: Node) -> Node:
