@@ -7,8 +7,9 @@ from scipy.integrate import solve_ivp
 
 import credent as cr
 from credent.compiler.program import Program, value_and_gradient
+from credent.dynamics.recurrences import information
 from credent.graph.evaluate import evaluate
-from credent.graph.node import variable
+from credent.graph.node import data, variable
 
 XS = np.sin(np.arange(1.0, 12.0))
 GAPPY = np.where(np.arange(11) % 3 == 1, np.nan, XS)
@@ -277,3 +278,15 @@ def test_a_long_recurrence_has_the_same_draws_in_machine_code():
     for time, entry in enumerate(x):
         state = np.tanh(draws["gain"] * state[:, ::-1] + entry)
         np.testing.assert_allclose(draws["state"][:, time], state, atol=1e-9)
+
+
+@pytest.mark.parametrize("spread", [0, 3, 120])
+def test_information_holds_over_long_sequences_and_extreme_scales(spread):
+    own, weights, variances = 10.0 ** np.random.default_rng(0).uniform(-spread, spread, (3, 2000, 2))
+    own[::7], weights = 0.0, np.minimum(weights, 2.0)
+    expected = own.copy()
+    for t in reversed(range(len(own) - 1)):
+        expected[t] += weights[t] * expected[t + 1] / (1 + variances[t] * expected[t + 1])
+    x = variable("x", own.shape)
+    (ours,) = evaluate([information(x, data(weights[:-1]), data(variances[:-1]))], {x: own[None]})
+    np.testing.assert_allclose(ours[0], expected, rtol=1e-12)

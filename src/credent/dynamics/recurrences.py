@@ -73,12 +73,20 @@ def _linear_pullback(x: Node, cotangent: Node, position: int) -> Node:
 def information_recurrence(
     own: np.ndarray, weights: np.ndarray, variances: np.ndarray, out: np.ndarray
 ) -> None:
+    """What is known is carried as a fraction, so that no step waits for the division of the one before."""
     length, chains = own.shape
     for chain in range(chains):
         known = out[length - 1, chain] = own[length - 1, chain]
+        above, below = known, 1.0
         for back in range(length - 1):
             t = np.uint64(length - 2 - back)
-            known = own[t, chain] + weights[t, chain] * known / (1.0 + variances[t, chain] * known)
+            here, weight, variance = own[t, chain], weights[t, chain], variances[t, chain]
+            above, below = (here * variance + weight) * above + here * below, below + variance * above
+            if above + below < 1e100:
+                known = above / below
+            else:
+                known = here + weight * known / (1.0 + variance * known)
+                above, below = known, 1.0
             out[t, chain] = known
 
 
