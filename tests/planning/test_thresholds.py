@@ -1,5 +1,7 @@
 """Continuous variables of which only an interval is observed, against quadrature."""
 
+import warnings
+
 import numpy as np
 import pytest
 from monte_carlo import assert_matches_grid, grid_weights
@@ -97,3 +99,50 @@ def test_loo_is_the_same_for_a_latent_variable_a_factor_and_a_distribution():
         np.testing.assert_allclose(other.elpd_i, direct.elpd_i, atol=0.05)
     with pytest.raises(cr.ModelError, match=r"name it: loo\('y'\)"):
         by_factor.loo()
+
+
+def test_a_latent_variable_with_no_cdf_is_left_to_the_sampler():
+    @cr.distribution
+    def bell(x, centre):
+        return cr.Normal(centre, sd=1).logpdf(x)
+
+    @cr.model
+    def model(m):
+        m.b = cr.Normal(0, sd=1)
+        m.z = bell(m.b)
+        m.y = m.z > 0
+
+    with warnings.catch_warnings(action="ignore", category=cr.ConvergenceWarning):
+        post = model().given(y=True).fit(seed=1, repair=False)
+    grid = np.linspace(-6, 6, 1001)
+    assert_matches_grid(post["b"], grid, grid_weights(stats.norm.logpdf(grid) + stats.norm.logcdf(grid)))
+
+
+@pytest.mark.parametrize("name", ["above", "digitize"])
+def test_new_rows_get_latent_values_of_their_own(name):
+    reading, cuts = SPELLINGS[name]
+
+    @cr.model
+    def model(m, x):
+        m.b = cr.Normal(0, sd=2)
+        m.z = cr.Normal(m.b * x, sd=1)
+        m.y = reading(m.z)
+
+    post = model(x=X).given(y=reading(LATENT)).fit(draws=500, seed=1)
+    # As many rows as before, so that reusing the fitted ones would go unnoticed by the shapes.
+    shares = (post.predict(x=-X, seed=1)["y"] > 0).mean(axis=(0, 1))
+    expected = stats.norm.sf(cuts[0], post["b"][..., None] * -X).mean(axis=(0, 1))
+    assert (abs(shares - expected) < 4.5 * np.sqrt(expected * (1 - expected) / 2000)).all()
+
+
+@pytest.mark.parametrize("reading", [lambda z: np.sum(z > 0), lambda z: z > z.mean(), lambda z: z[::-1] > 0])
+def test_new_rows_are_refused_if_the_observation_combines_the_latent_values(reading):
+    @cr.model
+    def model(m, x):
+        m.z = cr.Normal(x, sd=1)
+        m.y = reading(m.z)
+
+    x = np.array([-1.0, 1.0])
+    post = model(x=x).given(y=reading(x)).fit(method="rejection", draws=50, seed=1)
+    with pytest.raises(cr.ModelError, match="tied together"):
+        post.predict(x=[0.0, 1.0, 2.0])

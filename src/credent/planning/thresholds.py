@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from credent.distributions.truncated import Truncated
+from credent.errors import ModelError
 from credent.graph.linearity import NoSuchForm, linear_part
 from credent.graph.node import Node, Substitution, data, variables_in
 from credent.graph.structural import expand, plain, positions
@@ -132,7 +133,11 @@ def _integrate(sites: Sites, site: Site) -> None:
     lower = _tightest([(cut, is_above) for cut, is_above, _ in sides], np.maximum, -np.inf)
     upper = _tightest([(cut, is_below) for cut, _, is_below in sides], np.minimum, np.inf)
     law = law.map(lambda node, _: plain(node))
-    log_mass = expand(law.log_mass(lower, upper), z.shape)
+    try:
+        log_mass = expand(law.log_mass(lower, upper), z.shape)
+    except ModelError:
+        # A distribution of the user's own may have no cdf, and can still be sampled.
+        raise NoSuchForm from None
     if not variables_in([log_mass]) and not np.isfinite(log_mass.value).all():
         raise NoSuchForm
     sites.remove([site], factors)

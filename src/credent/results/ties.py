@@ -74,10 +74,14 @@ def _ties(fitted: Statement, item: Declaration, axis: Axis, is_conditioned: bool
             continue
         if other.is_factor:
             yield f"the factor '{other.name}' bears on them"
-        elif other.distribution is None and other.name in fitted.observations:
-            yield f"the observed quantity '{other.name}' bears on them"
+        if other.distribution is None:
+            if other.name not in fitted.observations:
+                continue
+            # One with an element for each entry, such as a latent variable's sign, is like any other child.
+            if not any(map(is_same, other.node.axes)):
+                yield f"the observed quantity '{other.name}' bears on them"
         dependants = {item.node}
-        for node in ancestors(other.distribution.nodes()) if other.distribution else ():
+        for node in ancestors(other.roots):
             if any(arg in dependants for arg in node.args):
                 dependants.add(node)
                 if node is not product and any(map(is_same, _mixed_axes(node))):
