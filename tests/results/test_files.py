@@ -238,3 +238,16 @@ def test_wrong_contents_under_a_right_checksum_are_refused(tmp_path, name, edit,
     rewritten(path, edit)
     with pytest.raises(cr.DataError, match=f"{name}_v1.nc cannot be read .*{reason}"):
         cr.load(path)
+
+
+@pytest.mark.parametrize("labels", [np.array(["no", "yes"]), np.array(["2024-01-01", "2025-01-01"], "M8[D]")])
+def test_an_exact_fit_with_a_label_chosen_at_random_is_saved(labels, tmp_path):
+    @cr.model
+    def model(m):
+        m.k = cr.Bernoulli(0.5)
+        m.chosen = cr.constant(labels)[m.k]
+        m.y = cr.Normal(m.k, sd=1)
+
+    post = model().given(y=0.5).fit(draws=20, seed=1)
+    post.save(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(cr.load(tmp_path / "fit.nc", model=model)["chosen"], labels[post["k"]])

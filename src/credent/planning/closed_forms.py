@@ -186,7 +186,7 @@ class ClosedForms:
         try:
             statement, sites = self._problem(name)
             item = statement.joint[name]
-            if name in statement.observations or item.node.is_data:
+            if name in statement.observations or item.node.is_data or item.node.kind == "label":
                 return None
             if item.distribution is None:
                 value = statement.known_values()(item.node)

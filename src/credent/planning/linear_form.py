@@ -87,7 +87,8 @@ def features_of(node: Node, count: int | None) -> list[Feature]:
             if is_fixed
             else Feature(node.args[0], index, one)
         ]
-    if node.op == "matmul" and node.args[0].is_data and not node.attr[0]:
+    # A product with several columns of coefficients has more elements than its data have rows.
+    if node.op == "matmul" and node.args[0].is_data and not node.attr[0] and node.size == node.shape[0]:
         return [Feature(plain(node.args[1]), None, node.args[0].value)]
     if node.op == "where" and node.args[0].is_data:
         mask = node.args[0].value != 0
