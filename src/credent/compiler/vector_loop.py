@@ -77,7 +77,11 @@ class VectorLoop(Body):
         """How many blocks the main loop takes at once, or 0 if there is only the masked loop."""
         if not self.inline_functions or run_length < 2 * self.width:
             return 0
-        affordable = 4 if work_of(self.loop) <= 120 else 2 if work_of(self.loop) <= 240 else 1
+        work = work_of(self.loop)
+        # Over few rows, an unmasked copy of a very long body takes longer to compile than it saves.
+        if work > 480 and self.loop.size < 1000:
+            return 0
+        affordable = 4 if work <= 120 else 2 if work <= 240 else 1
         return min(
             affordable, 4 if run_length >= 24 * self.width else 2 if run_length >= 6 * self.width else 1
         )

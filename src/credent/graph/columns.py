@@ -20,7 +20,7 @@ _FEWEST_ROWS = 32
 # A product with more weights than this is better left to BLAS.
 _MOST_WEIGHTS = 512
 # Where the tall factor is computed, each weight gets its own code and its own sum in the gradient.
-_MOST_WRITTEN_OUT_WEIGHTS = 36
+_MOST_WRITTEN_OUT_WEIGHTS = 16
 
 
 def _is_tall(node: Node) -> bool:
@@ -91,22 +91,27 @@ class _Splitter:
         self._columns: dict[Node, list[Node]] = {}
         # Tall arrays that cost less by columns, even if they are only added up.
         self._better_split: set[Node] = set()
+        # With those, what is built on a column of data. It gains only if it would otherwise be stored.
+        self._easily_split: set[Node] = set()
 
     def visit(self, node: Node) -> None:
         result = self._by_columns(node) if node.args and _is_tall(node.args[0]) else None
         self.whole[node] = (
             with_args(node, [self.whole[arg] for arg in node.args]) if result is None else result
         )
-        if _is_tall(node) and (node in self._columns or self._is_built_from_columns(node)):
+        if not _is_tall(node):
+            return
+        args = node.args if _is_pointwise(node) or node.op == "scatter" else ()
+        if (
+            node in self._columns
+            or _is_data_product(node)
+            or any(arg in self._better_split or (_is_one_column(arg) and not arg.is_data) for arg in args)
+        ):
             self._better_split.add(node)
-
-    def _is_built_from_columns(self, node: Node) -> bool:
-        if not _is_pointwise(node) and node.op != "scatter":
-            return _is_data_product(node)
-        return any(
-            arg in self._better_split or (_is_one_column(arg) and (not arg.is_data or _is_outer(node)))
-            for arg in node.args
-        )
+        if node in self._better_split or any(
+            arg in self._easily_split or _is_one_column(arg) for arg in args
+        ):
+            self._easily_split.add(node)
 
     def _by_columns(self, node: Node) -> Node | None:
         """The node from its first argument's columns. Of a tall one, only its own columns are noted."""
@@ -115,11 +120,9 @@ class _Splitter:
             return reduce(np.add, self._split(x))
         if node.op == "max" and node.attr == (x.ndim - 1,):
             return reduce(np.maximum, self._split(x))
-        if x not in self._better_split:
-            return None
-        if node.op == "sum" and not node.shape:
+        if node.op == "sum" and not node.shape and x in self._better_split:
             return total(reduce(np.add, self._split(x)))
-        columns = self._mixtures_of_columns(node)
+        columns = self._mixtures_of_columns(node) if x in self._easily_split else []
         if len(columns) == 1:
             return reshape(columns[0], node.shape)
         if columns:
@@ -134,16 +137,10 @@ class _Splitter:
         if node.op == "take" and (picked := _columns_picked(x, node.args[1])) is not None:
             return [self._one_from_each_row(x, picked[..., at]) for at in range(count)]
         if node.op == "matmul" and not any(node.attr) and node.args[1].size <= _MOST_WRITTEN_OUT_WEIGHTS:
-            weights = self.whole[node.args[1]]
+            weights, parts = self.whole[node.args[1]], self._split(x)
             return [
-                reduce(
-                    np.add,
-                    (
-                        column * take(weights, data(at))
-                        for column, at in zip(self._split(x), places, strict=True)
-                    ),
-                )
-                for places in positions((x.shape[-1], count)).T
+                reduce(np.add, (part * take(weights, data(k * count + at)) for k, part in enumerate(parts)))
+                for at in range(count)
             ]
         return []
 
@@ -198,10 +195,6 @@ class _Splitter:
 
 def _is_one_column(node: Node) -> bool:
     return node.size > 1 and node.shape[-1] == 1
-
-
-def _is_outer(node: Node) -> bool:
-    return any(arg.size == node.shape[-1] for arg in node.args)
 
 
 def split_columns(root: Node) -> Node:
