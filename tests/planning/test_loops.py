@@ -334,3 +334,94 @@ def test_later_questions_agree_with_the_twin():
     assert loo.elpd + loo.p == pytest.approx(np.log(densities.mean(axis=(0, 1))).sum())
     noise = looped.predict(seed=1)["y_5"] - looped["theta_5"]
     assert_moments(noise, 0.0, ERRORS[5] ** 2)
+
+
+@pytest.mark.parametrize(
+    ("prior", "grid"),
+    [
+        (lambda i: cr.Categorical(np.full(2 + i % 3, 1 / (2 + i % 3))), np.arange(3)),
+        (
+            lambda i: cr.Normal(0, sd=1).truncated(**{"lower" if i % 2 else "upper": 0}),
+            np.arange(0.0005, 9, 0.001),
+        ),
+    ],
+)
+def test_priors_of_several_kinds_in_one_loop_stay_exact(prior, grid):
+    @cr.model
+    def by_turns(m):
+        for i in range(3 * COUNT):
+            m[f"x_{i}"] = prior(i)
+            m[f"y_{i}"] = cr.Normal(m[f"x_{i}"], sd=1)
+
+    post = by_turns().given(**named("y", np.tile(EFFECTS, 3))).fit(seed=1)
+    weights = grid_weights(prior(7).logpdf(grid) + stats.norm.logpdf(EFFECTS[7], grid))
+    assert post.method == "exact" and "Stacked" in post.explain()
+    assert post.mean("x_7") == pytest.approx(weights @ grid, rel=1e-5)
+
+
+def test_a_closed_form_that_only_scalars_have_is_kept():
+    @cr.model
+    def batches(m):
+        for i in range(COUNT):
+            m[f"variance_{i}"] = cr.InverseGamma(3, scale=2)
+            m[f"mean_{i}"] = cr.Normal(0, var=m[f"variance_{i}"])
+            m[f"y_{i}"] = cr.Normal(m[f"mean_{i}"], var=m[f"variance_{i}"], shape=4)
+
+    readings = np.random.default_rng(6).normal(1, 1, (COUNT, 4))
+    post = batches().given(**named("y", readings)).fit(seed=1)
+    evidence = stats.multivariate_t(np.zeros(4), 2 / 3 * (np.eye(4) + 1), df=6).logpdf(readings).sum()
+    assert post.method == "exact" and post.log_evidence().value == pytest.approx(evidence)
+    assert post.mean("mean_5") == pytest.approx(readings[5].sum() / 5)
+
+
+def test_nuts_gets_scalars_where_only_they_can_be_summed_out():
+    @cr.model
+    def pairs(m):
+        m.sd = cr.HalfNormal(sd=1)
+        for i in range(COUNT):
+            m[f"z_{i}"] = cr.Bernoulli(0.3)
+        for i in range(COUNT // 2):
+            m[f"y_{i}"] = cr.Normal(m[f"z_{2 * i}"] + 2 * m[f"z_{2 * i + 1}"], sd=m.sd)
+
+    assert "Sampled by NUTS: sd." in pairs().given(**named("y", EFFECTS[: COUNT // 2])).explain("nuts")
+
+
+@pytest.mark.parametrize(("roots", "size"), [(1, 23), (16, 112)])
+def test_trees_of_labels_are_summed_out_at_a_cost_for_each_label(roots, size):
+    @cr.model
+    def trees(m):
+        m.stay = cr.LogNormal(0, sd=1)
+        for i in range(size):
+            pull = 2 * m[f"z_{(i - roots) // 2}"] - 1 if i >= roots else 0
+            m[f"z_{i}"] = cr.Bernoulli(logit=m.stay * pull)
+            m[f"y_{i}"] = cr.Normal(m[f"z_{i}"], sd=0.5)
+
+    problem = trees().given(**named("y", np.arange(size) % 3 / 2))
+    sites = strategy_for(problem._statement, "auto", True, may_stack=True).sites
+    assert [site.name for site in sites.latents] == ["stay"]
+    assert sum(node.size for node in ancestors([factor for _, factor in sites.factors])) < 300 * size
+
+
+def test_a_member_with_no_reading_leaves_the_others_their_standard_errors():
+    @cr.model
+    def rates(m):
+        for i in range(COUNT):
+            m[f"rate_{i}"] = cr.Gamma(2, rate=1)
+            m[f"k_{i}"] = cr.Poisson(m[f"rate_{i}"])
+            m[f"double_{i}"] = 2 * m[f"rate_{i}"]
+
+    post = rates().given(**named("k", [np.nan] + [9] * (COUNT - 1))).fit("mle", seed=1)
+    assert post.sd("double_5") == pytest.approx(6, rel=1e-3) and np.isnan(post.sd("double_0"))
+    assert post.sd("k_5") == 0
+
+
+def test_a_difference_along_a_gaussian_chain_has_its_closed_form():
+    @cr.model
+    def walk(m):
+        for t in range(COUNT):
+            m[f"x_{t}"] = cr.Normal(m[f"x_{t - 1}"] if t else 0, sd=1)
+        m.y = cr.Normal(m[f"x_{COUNT - 1}"], sd=1)
+        m.rise = m.x_9 - m.x_2
+
+    post = walk().given(y=3.0).fit(seed=1)
+    assert (post.mean("rise"), post.sd("rise") ** 2) == pytest.approx((3 * 7 / 21, 7 - 7**2 / 21))

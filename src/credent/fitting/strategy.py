@@ -16,6 +16,8 @@ from credent.planning.shrinkage import best_sampled, jumping
 from credent.planning.sites import Site, Sites, sites_of
 from credent.planning.stacking import Stacking, stacked
 
+_BY_GRADIENTS = ("nuts", *APPROXIMATIONS, *POINT_ESTIMATES)
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -74,18 +76,35 @@ def _is_gaussian_chain(site: Site, sites: Sites) -> bool:
     )
 
 
+def _obstacles(sites: Sites, method: str) -> list[Site]:
+    """The variables that are left, and that a method cannot take."""
+    if method == "exact":
+        return sites.latents
+    return [site for site in sites.latents if site.distribution.support.discrete and method in _BY_GRADIENTS]
+
+
+def _may_be_exact_as_declared(stacking: Stacking, sites: Sites) -> bool:
+    """Some rules take only scalars. They are slow on many, so each variable is first tried in an excerpt."""
+    excerpts = (stacking.excerpt(site.name) for site in sites.latents)
+    return all(each is not None and not plan.solve(sites_of(each)).latents for each in excerpts)
+
+
 def _planned(
     statement: Statement, method: str, rewrite: bool, device: str, may_stack: bool
 ) -> tuple[Sites, Sites, Stacking | None]:
+    """Loops are stacked, unless that costs a closed form or rules out the method."""
     stacking = stacked(statement) if rewrite and may_stack else None
     original = sites_of(statement if stacking is None else stacking.statement)
     sites = _rewritten(original, method, rewrite, device)
-    members = stacking.members if stacking and method in ("auto", "exact") else {}
-    if left := [s.name for s in sites.latents if s.name in members and _is_gaussian_chain(s, sites)]:
+    if stacking is None or not sites.latents:
+        return original, sites, stacking
+    is_free, members = method == "auto" and device == "cpu", stacking.members
+    chains = [s.name for s in sites.latents if is_free and s.name in members and _is_gaussian_chain(s, sites)]
+    is_blocked = bool(_obstacles(sites, "nuts" if device == "gpu" else method))
+    if is_blocked or chains or (is_free and _may_be_exact_as_declared(stacking, sites)):
         as_declared = _planned(statement, method, rewrite, device, may_stack=False)
-        if {site.name for site in as_declared[1].latents}.isdisjoint(
-            n for stack in left for n in members[stack]
-        ):
+        left = {site.name for site in as_declared[1].latents}
+        if is_blocked or not left or (chains and all(left.isdisjoint(members[name]) for name in chains)):
             return as_declared
     return original, sites, stacking
 
@@ -103,7 +122,7 @@ def strategy_for(
             f"There is no exact posterior for {listed(site.name for site in sites.latents)}. For {name}: "
             f'{why_sampled(original, name)}. Use method="auto", which samples what it cannot solve.'
         )
-    if method in ("nuts", *APPROXIMATIONS, *POINT_ESTIMATES) and (discrete or not sites.latents):
+    if method in _BY_GRADIENTS and (discrete or not sites.latents):
         reason = (
             f"{discrete[0].item} is discrete and was not summed out" if discrete else "this model has none"
         )

@@ -14,6 +14,9 @@ from credent.fitting.job import Sampled
 from credent.graph.node import Node, data, settle
 from credent.options import Options
 from credent.planning.closed_forms import ClosedForms
+from credent.planning.families import is_known
+from credent.planning.plan import solve
+from credent.planning.sites import sites_of
 from credent.planning.stacking import Part, Stacking
 from credent.results.draws import Variable, dropped, variables_of
 
@@ -85,6 +88,9 @@ def _renamed(stacking: Stacking, text: str) -> str:
 
 def _standard_error(stacking: Stacking, of_stack: Callable[[str], np.ndarray], name: str) -> np.ndarray:
     if (part := stacking.parts.get(name)) is not None:
+        # A gap in one member leaves its whole stack with none.
+        if is_known(stacking.declared, name):
+            return np.zeros(part.shape)
         return of_stack(part.stack).ravel()[part.span].reshape(part.shape)
     is_constant = name not in stacking.statement.joint.declarations
     return np.zeros(stacking.declared.variable(name).shape) if is_constant else of_stack(name)
@@ -112,7 +118,11 @@ class StackedForms:
 
     @cached_property
     def _as_declared(self) -> ClosedForms:
-        return ClosedForms(self.forms.solved, lambda: self.stacking.declared, self.forms.unnormalised)
+        declared = self.stacking.declared
+        solved = solve(sites_of(declared))
+        return ClosedForms(
+            self.forms.solved if solved.latents else solved, lambda: declared, self.forms.unnormalised
+        )
 
     def marginal(self, name: str) -> Distribution | None:
         """A scalar may have a closed form where its stack has none, as one of many future tosses does."""

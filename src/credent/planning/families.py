@@ -183,6 +183,9 @@ def families_of(statement: Statement) -> list[Family]:
     generations = _generations(statement, chains)
     in_a_chain = {item.name: chain for chain in chains for item in chain.members}
     relevant = joint.ancestors_of(informative_in(statement))
+    unknown = [item for name, item in joint.random.items() if not is_known(statement, name)]
+    later = [item for item in unknown if item.name not in relevant or item.name in statement.observations]
+    drawn = joint.lineage.bits_of([item.node for item in later])
 
     def generation(item: Declaration) -> float:
         is_read = item.name in joint.with_children and not is_known(statement, item.name)
@@ -197,36 +200,49 @@ def families_of(statement: Statement) -> list[Family]:
         if not statement.variable(item.name).size:
             return item.name
         if law is None:
-            return item.is_factor, item.node.kind, seen is None
+            # What reads a variable that is drawn afterwards has no standard error, and nor has its stack.
+            is_drawn = bool(joint.lineage.bits_of(item.roots) & drawn)
+            return item.is_factor, item.node.kind, seen is None, is_drawn
         # Gaps in a vector make its whole variable latent.
         has_gaps = seen is not None and seen.missing is not None and bool(law.event()[0])
         return _kind_of(law), law.event()[0], seen is None, has_gaps
 
-    keys: dict[Declaration, Hashable] = {
+    keys: dict[Declaration, tuple] = {
         item: (origins[item.name], generation(item), item.name in relevant, likeness(item))
         for item in items
         if item.name not in in_a_chain
     }
-    keys |= _branches(statement, keys, chains)
+    keys |= _branches(statement, keys, [chain.members for chain in chains] + _siblings(statement, keys))
     rank = {item.name: at for at, item in enumerate(items)}
     families = chains + _grouped(statement, keys)
     return sorted(families, key=lambda family: (generation(family.members[0]), rank[family.members[0].name]))
 
 
+def _siblings(statement: Statement, keys: dict[Declaration, tuple]) -> list[list[Declaration]]:
+    """The sets of unknowns that one line made, where they are of a few kinds or are discrete generations."""
+    by_line: dict[Hashable, dict[tuple, list[Declaration]]] = defaultdict(lambda: defaultdict(list))
+    for item, key in keys.items():
+        if item.distribution and not is_known(statement, item.name):
+            origin, generation = key[:2]
+            by_line[origin, None if is_discrete_unknown(statement, item) else generation][key].append(item)
+    several = [sets for sets in by_line.values() if len(sets) > 1]
+    return [items for sets in several for items in sets.values() if len(items) >= _FEWEST_MEMBERS]
+
+
 def _branches(
-    statement: Statement, keys: dict[Declaration, Hashable], chains: list[Family]
-) -> dict[Declaration, Hashable]:
+    statement: Statement, keys: dict[Declaration, tuple], sources: list[list[Declaration]]
+) -> dict[Declaration, tuple]:
     """Finer keys for observations, since a rule needs all of a likelihood to have its form.
 
-    They are split by the chains that they read, and by the branch of an `if` that they came from.
+    They are split by the `sources` that they read, and by the branch of an `if` that they came from.
     """
     bits_of, forms = statement.joint.lineage.bits_of, forms_of(statement.joint.nodes)
-    of_chains = [bits_of([item.node for item in chain.members]) for chain in chains]
+    of_sources = [bits_of([item.node for item in items]) for items in sources]
     alike: dict[Hashable, list[Declaration]] = defaultdict(list)
     for item in (item for item in keys if item.name in statement.observations):
         read = bits_of(item.roots)
-        alike[keys[item], *(bool(read & bits) for bits in of_chains)].append(item)
-    finer: dict[Declaration, Hashable] = {}
+        alike[keys[item], *(bool(read & bits) for bits in of_sources)].append(item)
+    finer: dict[Declaration, tuple] = {}
     for key, members in alike.items():
         own = [tuple(forms[root] for root in item.roots) for item in members]
         is_split = len(set(own)) <= _MOST_BRANCHES
@@ -234,7 +250,7 @@ def _branches(
     return finer
 
 
-def _grouped(statement: Statement, keys: dict[Declaration, Hashable], apart: int = 0) -> list[Family]:
+def _grouped(statement: Statement, keys: dict[Declaration, tuple], apart: int = 0) -> list[Family]:
     """Members must also read the same discrete unknowns of those that stay `apart`, as no array's elements.
 
     A stack that read them all would tie them together, and they could no longer be summed out one by one.
@@ -244,7 +260,9 @@ def _grouped(statement: Statement, keys: dict[Declaration, Hashable], apart: int
     for item, key in keys.items():
         alike[key, apart and lineage.bits_of(item.roots) & apart].append(item)
     for members in alike.values():
-        families += [Family(members)] if len(members) >= _FEWEST_MEMBERS else [Family([m]) for m in members]
+        # A short discrete array might be summed over all its joint values, where its scalars are cheap.
+        fewest = FEWEST_ALIKE if is_discrete_unknown(statement, members[0]) else _FEWEST_MEMBERS
+        families += [Family(members)] if len(members) >= fewest else [Family([m]) for m in members]
     alone = (family.members[0] for family in families if len(family.members) == 1)
     discrete = [item.node for item in alone if is_discrete_unknown(statement, item)]
     if len(discrete) < _FEWEST_MEMBERS or lineage.bits_of(discrete) == apart:

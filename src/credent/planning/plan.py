@@ -161,7 +161,8 @@ def solve_given_choices(sites: Sites) -> bool:
         for s in sites.latents
         if s.value.size == 1 and (v := finite.values_of(s, follow_bounds=True)) is not None
     }
-    rows = max((site.value.size for site in sites.likelihoods), default=1)
+    # Each scalar's own terms are computed at every joint value too.
+    rows = max([1, len(counts), *(site.value.size for site in sites.likelihoods)])
 
     def allows(parents: Iterable[Node]) -> bool:
         return math.prod(counts.get(parent, math.inf) for parent in parents) * rows <= MOST_ELEMENTS

@@ -8,8 +8,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import groupby, islice
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ from credent.planning.sites import informative_in
 
 # Fewer discrete unknowns are summed out one at a time, however the rest of the model is written.
 _FEWEST_IN_A_NETWORK = 6
+_MEMBERS_IN_AN_EXCERPT = 3
 
 
 class Part(NamedTuple):
@@ -82,8 +84,40 @@ class Stacking:
         found = dict.fromkeys(self.parts[name].stack if name in self.parts else name for name in declared)
         return [name for name in found if name in self.statement.joint.declarations]
 
+    def excerpt(self, name: str) -> Statement | None:
+        """As declared, a variable or a stack's first member, with a few of the observations linked to it."""
+        joint, seen = self.declared.joint, self.declared.observations
+        linked = _linked_to(self, self.members.get(name, [name])[0])
+        for names in self.members.values():
+            linked.difference_update([each for each in names if each in linked][_MEMBERS_IN_AN_EXCERPT:])
+        if not linked:
+            return None
+        short, needed = Joint(joint.book, summaries=joint.summaries), joint.ancestors_of(linked)
+        for item in (item for item in joint.declarations.values() if item.name in needed):
+            short.declare(item)
+        return replace(self.declared, joint=short, observations={n: seen[n] for n in seen if n in needed})
+
     def in_words(self) -> list[str]:
         return [f"Stacked into arrays: {listed(self.members)}."] if self.members else []
+
+
+def _linked_to(stacking: Stacking, name: str) -> set[str]:
+    """The observations and factors that a few unknowns link to a variable. Empty if the unknowns are many.
+
+    A discrete variable outside the loops is no link, as the rest is solved for each of its values.
+    """
+    statement, joint = stacking.declared, stacking.declared.joint
+    informative, bits_of = informative_in(statement), joint.lineage.bits_of
+    items = [joint[each] for each in joint.ancestors_of(informative)]
+    unknown = [item for item in items if item.distribution and not is_known(statement, item.name)]
+    links = [i.node for i in unknown if i.name in stacking.parts or not is_discrete_unknown(statement, i)]
+    mask, before, reached = bits_of([*links, joint[name].node]), 0, bits_of([joint[name].node])
+    scopes = {item.name: bits_of([item.node, *item.roots]) & mask for item in items}
+    while reached != before:
+        before, reached = reached, reduce(or_, (scope for scope in scopes.values() if scope & reached))
+        if reached.bit_count() >= FEWEST_ALIKE:
+            return set()
+    return {each for each in informative if scopes[each] & reached}
 
 
 class _Stack:
