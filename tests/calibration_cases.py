@@ -335,6 +335,21 @@ def wall_from_the_data(m):
     m.y = cr.Uniform(0, m.top, shape=3)
 
 
+@case("finite sum", few=False)
+def total_seen_in_part(m):
+    m.abundance = cr.Gamma(4, rate=2)
+    m.sighting = cr.Beta(3, 3)
+    m.total = cr.Poisson(m.abundance, shape=4)
+    m.y = cr.Binomial(m.total[:, None], m.sighting, shape=(4, 2))
+
+
+@case("interval")
+def observed_sign(m):
+    m.mean = cr.Normal(0, sd=1)
+    m.z = cr.Normal(m.mean, sd=1, shape=2)
+    m.y = m.z > 0
+
+
 # Sequences
 
 

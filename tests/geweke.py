@@ -206,7 +206,13 @@ def fit_together(statements, options, seed):
 def log_likelihood(statement, state):
     """At states by name and (row, ...), whose data differ from row to row."""
     random = statement.joint.random
-    terms = [random[name].distribution.log_density(random[name].node) for name in statement.observations]
+    # An observed derived quantity has no density, so the variables that it is computed from stand for it.
+    names = [
+        p
+        for name in statement.observations
+        for p in ([name] if name in random else statement.joint[name].parents)
+    ]
+    terms = [random[name].distribution.log_density(random[name].node) for name in names]
     found = evaluate(terms, {item.node: state[name] for name, item in random.items()})
     return sum(part.reshape(len(part), -1).sum(axis=1) for part in found)
 
@@ -234,6 +240,12 @@ def _with_new_data(statement, state, rng):
     return {name: values[item.node] for name, item in random.items()}
 
 
+def _observed_in(statement, state):
+    """A derived quantity may be observed too."""
+    values = {item.node: state[name] for name, item in statement.joint.random.items()}
+    return {name: evaluate([statement.joint[name].node], values)[0] for name in statement.observations}
+
+
 def geweke(problem, transition_for, chains, steps, false_alarm_rate, seed):
     """Findings by quantity. `transition_for(problem, rng)` gives what moves states under its data."""
     statement, rng = problem._statement, np.random.default_rng(seed)
@@ -247,10 +259,10 @@ def geweke(problem, transition_for, chains, steps, false_alarm_rate, seed):
     state = _direct(statement, chains, rng)
     for step in range(steps):
         state = _with_new_data(statement, state, rng) if step else state
-        sharing = defaultdict(list)
+        sharing, seen = defaultdict(list), _observed_in(statement, state)
         for chain in range(chains):
             sharing[
-                *(np.where(gap, np.nan, state[name][chain]).tobytes() for name, gap in gaps.items())
+                *(np.where(gap, np.nan, seen[name][chain]).tobytes() for name, gap in gaps.items())
             ].append(chain)
         for data, members in sharing.items():
             for name, moved in transition_under(*data)(
