@@ -72,10 +72,16 @@ def _as_written(node: Node) -> list[Feature]:
 def features_of(node: Node, count: int | None) -> list[Feature]:
     """With no `count` of rows, the node is as the user wrote it, and no choice depends on the data."""
     one = np.ones(())
+    if node.op in ("expand", "reshape") and node.args[0].size in (1, node.size):
+        return features_of(node.args[0], count)
+    # A product with several columns of coefficients has more elements than its data have rows.
+    if node.op == "matmul" and node.args[0].is_data and not node.attr[0] and node.size == node.shape[0]:
+        return [Feature(plain(node.args[1]), None, node.args[0].value)]
+    # What was put together as a table, and flattened afterwards, has no columns with one entry a row.
+    if node.ndim > 1:
+        raise NoSuchForm
     if node.is_data:
         return [Feature(None, None, node.value * 1.0 if node.kind != "float" else node.value)]
-    if node.op in ("expand", "reshape"):
-        return features_of(node.args[0], count)
     if not node.shape:
         return [Feature(node, None, one)]
     if node.op == "take" and node.args[1].is_data and (count is None or 2 * node.args[0].size <= count):
@@ -87,9 +93,6 @@ def features_of(node: Node, count: int | None) -> list[Feature]:
             if is_fixed
             else Feature(node.args[0], index, one)
         ]
-    # A product with several columns of coefficients has more elements than its data have rows.
-    if node.op == "matmul" and node.args[0].is_data and not node.attr[0] and node.size == node.shape[0]:
-        return [Feature(plain(node.args[1]), None, node.args[0].value)]
     if node.op == "where" and node.args[0].is_data:
         mask = node.args[0].value != 0
         sides = zip(node.args[1:], (mask, ~mask), strict=True)

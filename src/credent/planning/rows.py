@@ -52,7 +52,7 @@ class Flattener:
             return plain(node, ())
         if node.is_data:
             return data(pick(node.value.ravel()))
-        if node.op in ("reshape", "expand"):
+        if node.op in ("reshape", "expand") or (node.op == "sum" and node.size == node.args[0].size):
             return self._at(node.args[0], self._through_broadcast(node.args[0], node.shape, index))
         if node.op == "take" and node.args[1].is_data:
             return self._at(node.args[0], pick(node.args[1].value.ravel()))

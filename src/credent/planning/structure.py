@@ -13,6 +13,7 @@ from credent.graph.clock import data_work
 from credent.graph.elementwise import ELEMENTWISE
 from credent.graph.evaluate import evaluate
 from credent.graph.linearity import NoSuchForm, linear_part, same_op
+from credent.graph.lu import LU_OPS
 from credent.graph.node import Node, ancestors, data
 from credent.graph.structural import expand, plain, positions, scatter, scatter_parts
 
@@ -167,6 +168,10 @@ def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
         return np.broadcast_to(present[0].max(axis=node.attr[0], keepdims=True), node.shape)
     if op == "solve_lower" and parts[0] is None:
         return np.broadcast_to(present[0].max(axis=-2, keepdims=True), node.shape)
+    if op in ("cholesky", "solve_lower", *LU_OPS):
+        # Each matrix of a stack is worked on apart from the others.
+        marks = np.maximum.reduce([part.max(axis=(-2, -1)) for part in present])
+        return np.broadcast_to(marks if op == "log_abs_det" else marks[..., None, None], node.shape)
     if op == "matmul" and node.ndim == 2:
         (a, b), (flip_a, flip_b) = parts, node.attr
         rows = NOBODY if a is None else a.max(axis=int(not flip_a))[:, None]
