@@ -56,6 +56,13 @@ def test_slopes_by_group_on_a_single_predictor():
     assert "sufficient statistics" in problem.explain()
 
 
+def planned_likelihood(problem, **values):
+    sites = plan.solve(sites_of(problem._statement))
+    point = {site.value: values[site.name] for site in sites.latents}
+    terms = [term for site in sites.likelihoods for term in site.terms()] + [f for _, f in sites.factors]
+    return sum(evaluate_once(term, point).sum() for term in terms)
+
+
 def test_a_vectors_mean_may_be_built_as_a_table_and_flattened():
     table, gains, y = np.random.default_rng(0).normal(size=(3, 8))
 
@@ -65,8 +72,18 @@ def test_a_vectors_mean_may_be_built_as_a_table_and_flattened():
         m.v = cr.Gamma(3, rate=2)
         m.y = cr.MultivariateNormal((m.b * table.reshape(4, 2)).ravel() * gains, cov=m.v * np.eye(8) + 0.5)
 
-    sites = plan.solve(sites_of(model().given(y=y)._statement))
-    point = {site.value: np.array({"b": 0.7, "v": 1.3}[site.name]) for site in sites.latents}
-    terms = [term for site in sites.likelihoods for term in site.terms()] + [f for _, f in sites.factors]
     expected = stats.multivariate_normal.logpdf(y, 0.7 * table * gains, 1.3 * np.eye(8) + 0.5)
-    assert sum(evaluate_once(term, point).sum() for term in terms) == pytest.approx(expected)
+    assert planned_likelihood(model().given(y=y), b=0.7, v=1.3) == pytest.approx(expected)
+
+
+def test_a_product_with_one_element_may_be_added_to_every_row():
+    x, y = np.split(np.random.default_rng(0).normal(size=(20, 3)), [1], axis=1)
+
+    @cr.model
+    def model(m):
+        m.w = cr.StudentT(4, 0, scale=1, shape=(1, 2))
+        m.b = cr.StudentT(4, 0, scale=1)
+        m.y = cr.MultivariateNormal(m.b * x + m.w @ np.ones((2, 1)), cov=np.eye(2))
+
+    found = planned_likelihood(model().given(y=y), w=[[0.2, 0.3]], b=0.7)
+    assert found == pytest.approx(stats.norm.logpdf(y, 0.7 * x + 0.5).sum())

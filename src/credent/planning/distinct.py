@@ -35,6 +35,8 @@ class _ToTheLeaves(Flattener):
         return sum(rest, first)
 
     def _rebuild(self, node: Node, index: np.ndarray | None) -> Node:
+        if node.size == 1:
+            return super()._rebuild(node, index)
         if node.op == "matmul" and node.ndim == 2 and 0 < node.args[0].size <= _MOST_PRODUCTS * len(node):
             return self._product(node, index)
         parts = scatter_parts(node) if node.op == "scatter" else []
