@@ -135,7 +135,7 @@ def _precision_times(law: d.MultivariateNormal | Rotated, columns: Node) -> Node
 
 
 def _short_vectors(root: Node, loadings: Node, noise: Node, surprises: Node, scores: Node) -> Node:
-    """Draws less the prior's mean, by column. All share one small precision, so the readings need no noise."""
+    """Draws less the prior's mean, by column. All share one small precision, so readings need no noise."""
     seen = loadings @ root
     weighted = seen.T / np.diagonal(noise)
     factor = cholesky(np.eye(len(root)) + weighted @ seen)
