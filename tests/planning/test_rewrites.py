@@ -10,8 +10,11 @@ from scipy import stats
 import credent as cr
 from credent.compiler.program import Program, value_and_gradient
 from credent.graph.evaluate import evaluate_once
+from credent.graph.node import data, variable
 from credent.planning import plan
+from credent.planning.enumeration import values_in
 from credent.planning.sites import sites_of
+from credent.planning.structure import owners
 from credent.planning.target import target_of
 from credent.results.convergence import monte_carlo_errors
 
@@ -312,3 +315,33 @@ def test_flat_effects_that_the_data_may_not_reach_are_not_integrated_out(likelih
         m.y = likelihood(m.s, m.a)
 
     assert "Integrated" not in switched().given(y=[2, 1]).explain()
+
+
+def test_identical_rows_are_merged_after_their_labels_are_summed_out():
+    @cr.model
+    def classes(m):
+        m.share, m.rate = cr.Beta(2, 2), cr.LogNormal(0, sd=1, shape=2)
+        m.label = cr.Bernoulli(m.share, shape=200)
+        m.y = cr.Poisson(m.rate[m.label])
+
+    y, rate = np.random.default_rng(1).poisson(2, 200), np.array([0.7, 3.0])
+    sites = plan.solve(sites_of(classes().given(y=y)._statement))
+    ((_, term),) = sites.factors
+    values = {site.value: value for site, value in zip(sites.latents, (0.3, rate), strict=True)}
+    assert term.size == len(np.unique(y))
+    assert evaluate_once(term, values).sum() == pytest.approx(
+        np.log(stats.poisson.pmf(y[:, None], rate) @ [0.7, 0.3]).sum(), rel=1e-12
+    )
+
+
+def test_a_chain_of_moving_bounds_is_enumerated_in_one_pass():
+    supports, node = {}, data(0)
+    for step in range(60):
+        support, node = cr.DiscreteUniform(node - 1, node + 1).support, variable(f"x{step}", kind="int")
+        supports[node] = support
+    assert values_in(support, supports).tolist() == list(range(-60, 61))
+
+
+def test_a_sum_over_nothing_bears_on_no_group():
+    effects = variable("effects", (3, 2))
+    assert owners(effects[:, :0].sum(axis=1), {effects: np.indices((3, 2))[0]}).tolist() == [-1] * 3

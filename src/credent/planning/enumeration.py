@@ -25,11 +25,12 @@ def guarded(term: Node) -> Node:
     return np.where(term > -np.inf, term, -np.inf)
 
 
-def _reach(bound: Node, supports: Mapping[Node, Support]) -> np.ndarray:
+def _reach(bound: Node, choices: Mapping[Node, np.ndarray]) -> np.ndarray:
     """Every value of a bound."""
     if bound.op == "variable":
-        return _required(bound, supports)
-    return evaluate([bound], grid_of(variables_in([bound]), supports, bound.size))[0]
+        return choices[bound]
+    own = {node: choices[node] for node in variables_in([bound])}
+    return evaluate([bound], joint_values(own, bound.size))[0]
 
 
 def values_in(support: Support, supports: Mapping[Node, Support]) -> np.ndarray | None:
@@ -40,7 +41,9 @@ def values_in(support: Support, supports: Mapping[Node, Support]) -> np.ndarray 
     if lower.is_data and upper.is_data:
         return None if np.max(upper.value - lower.value, initial=0) > _MOST_VALUES else support.enumerate()
     try:
-        first, last = _reach(lower, supports).min(), _reach(upper, supports).max()
+        # Found once for both bounds, or a chain of such variables would take exponential time.
+        choices = {node: _required(node, supports) for node in variables_in([lower, upper])}
+        first, last = _reach(lower, choices).min(), _reach(upper, choices).max()
     except NoSuchForm:
         return None
     return np.arange(math.ceil(first), math.floor(last) + 1) if 0 <= last - first <= _MOST_VALUES else None

@@ -8,6 +8,7 @@ from credent.graph.linearity import NoSuchForm
 from credent.planning.convolution import summarised
 from credent.planning.eigenbasis import diagonalise
 from credent.planning.increments import mark_increments
+from credent.planning.merging import merged_factor
 from credent.planning.penalties import find_priors
 from credent.planning.pseudo_distributions import Dense
 from credent.planning.sites import Sites
@@ -23,6 +24,12 @@ def _summarise_vectors(sites: Sites) -> None:
                 f"The {len(site.value):,} vectors of {site.name} are reduced to {len(shorter.value):,} with "
                 "the same mean and covariance."
             )
+
+
+def _merge_factors(sites: Sites) -> None:
+    for at, (item, term) in enumerate(sites.factors):
+        with suppress(NoSuchForm):
+            sites.factors[at] = item, merged_factor(term)
 
 
 def _make_dense(sites: Sites) -> None:
@@ -42,3 +49,4 @@ def prepare(sites: Sites) -> None:
     # Gibbs steps read the form of every term.
     if not any(site.distribution.support.discrete for site in sites.latents):
         _make_dense(sites)
+        _merge_factors(sites)

@@ -1,4 +1,4 @@
-"""Merges the rows of a likelihood that are identical, and counts each as often as it occurred."""
+"""Merges the rows of a likelihood or a factor that are identical, and counts each as often as it occurred."""
 
 from dataclasses import replace
 
@@ -11,6 +11,26 @@ from credent.planning.rows import LEAST_SAVING, Flattener, at_rows, identical_ro
 from credent.planning.sites import Site
 
 _FEWEST_ROWS = 32
+
+
+def _distinct_rows(roots: list[Node], count: int, weight: Node | None) -> tuple[dict[Node, Node], Node]:
+    """Flattened nodes at one row of each kind, and how often each kind counts."""
+    nodes = row_nodes(roots)
+    with data_work:
+        cell, example = identical_rows(nodes, count)
+        weights = np.bincount(cell, None if weight is None else weight.value.ravel())
+        kept = example[weights > 0]
+    if len(kept) > (1 - LEAST_SAVING) * count:
+        raise NoSuchForm
+    return at_rows(nodes, kept), data(weights[weights > 0] * 1.0)
+
+
+def merged_factor(term: Node) -> Node:
+    """A term with the same sum. Summing out each row's label leaves one with many identical rows."""
+    if term.is_data or term.size < _FEWEST_ROWS or not (flat := Flattener(term.shape)(term)).shape:
+        raise NoSuchForm
+    shorter, weight = _distinct_rows([flat], term.size, None)
+    return weight * shorter[flat]
 
 
 def merged(site: Site) -> Site:
@@ -27,15 +47,6 @@ def merged(site: Site) -> Site:
         return node if rank else flat_nodes[-1]
 
     distribution, value = site.distribution.map(flat), flatten(site.value)
-    nodes = row_nodes([value, *flat_nodes])
-    with data_work:
-        cell, example = identical_rows(nodes, count)
-        weights = np.bincount(cell, None if site.weight is None else site.weight.value.ravel())
-        kept = example[weights > 0]
-    if len(kept) > (1 - LEAST_SAVING) * count:
-        raise NoSuchForm
-    shorter = at_rows(nodes, kept)
+    shorter, weight = _distinct_rows([value, *flat_nodes], count, site.weight)
     distribution = distribution.map(lambda node, _: shorter.get(node, node))
-    return replace(
-        site, distribution=distribution, value=shorter[value], weight=data(weights[weights > 0] * 1.0)
-    )
+    return replace(site, distribution=distribution, value=shorter[value], weight=weight)

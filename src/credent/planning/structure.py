@@ -163,7 +163,7 @@ def _spread_largest(node: Node, parts: list[np.ndarray | None]) -> np.ndarray:
                 np.maximum.at(marks, index.value.ravel(), part.ravel())
         return marks.reshape(node.shape)
     if op in ("sum", "max"):
-        return present[0].max(axis=node.attr)
+        return present[0].max(axis=node.attr, initial=NOBODY)
     if op == "cumsum":
         return np.broadcast_to(present[0].max(axis=node.attr[0], keepdims=True), node.shape)
     if op == "solve_lower" and parts[0] is None:
