@@ -33,8 +33,8 @@ FEWER_ROWS_THAN_UNKNOWNS = {name: values[0] for name, values in OPTIONS.items()}
 def disagreement(first, second):
     """The largest gap between two fits' means or variances, in combined Monte Carlo standard errors."""
     worst = 0.0
-    for name, variable in first.variables.items():
-        if variable.role != "random":
+    for name, own in first.variables.items():
+        if own.role != "random":
             continue
         draws = [post[name].reshape(post.chains, post.draws, -1) * 1.0 for post in (first, second)]
         centre = np.concatenate(draws, axis=1).mean(axis=(0, 1))
